@@ -1,0 +1,7 @@
+"""Arrays in, arrays out: factorisation, distributions, threads and random streams."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]

@@ -1,0 +1,212 @@
+"""Least squares from cross-products that add up over blocks of rows.
+
+The columns A = [X y] are made orthogonal by a unit triangular T: factor the cross-products of
+A T, update T, and repeat until rounding no longer matters. Well-conditioned data need one pass.
+Hard data get further passes, in extended precision where plain arithmetic would lose digits.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from slopewise.numerics import Array
+from slopewise.numerics.extended import exact_combinations, exact_dots, two_sum
+
+EPSILON = float(np.finfo(float).eps)
+_MOST_PASSES = 8
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Coordinates in which the kept columns are orthonormal: Z = (X - shift) @ whitening."""
+
+    shift: Array
+    whitening: Array
+    root: Array  # the inverse map: X - shift = Z @ root
+    aliased: Array
+    null_space: Array  # a column for each aliased term: (X - shift) @ null_space = 0
+    scale: Array  # norms of the shifted columns
+
+    @property
+    def rank(self) -> int:
+        return int(self.whitening.shape[1])
+
+    def shifted(self, contrasts: Array) -> Array:
+        """Rows of X, or contrasts of the coefficients, in terms of the shifted columns."""
+        return contrasts - contrasts[:, :1] * self.shift
+
+    def directions(self, contrasts: Array) -> Array:
+        return self.shifted(contrasts) @ self.whitening
+
+    def estimable(self, contrasts: Array) -> Array:
+        if not self.null_space.size:
+            return np.ones(len(contrasts), bool)
+        shifted = self.shifted(contrasts)
+        size = np.abs(contrasts) + np.abs(contrasts[:, :1] * self.shift)
+        allowed = (1e-8 * np.abs(shifted) + 1e-13 * size) @ np.abs(self.null_space)
+        return np.all(np.abs(shifted @ self.null_space) <= allowed, axis=1)
+
+    def lost_without(self, columns: list[int]) -> Array:
+        """Orthonormal directions that the span loses without the given columns."""
+        dropped = np.isin(np.arange(len(self.aliased)), columns)
+        lost = self.whitening[dropped & ~self.aliased]
+        # An aliased column that stays can stand in for a dropped one.
+        stand_ins = self.null_space[dropped & ~self.aliased][:, ~dropped[self.aliased]]
+        if stand_ins.any():
+            scale = self.scale[dropped & ~self.aliased, None]
+            stand_ins = (stand_ins * scale)[:, stand_ins.any(axis=0)]
+            axes, values, _ = np.linalg.svd(stand_ins / np.linalg.norm(stand_ins, axis=0))
+            lost = axes[:, np.sum(values > 1e-9) :].T @ (lost * scale)
+        return orthonormal(lost)
+
+    def reweighted(self, curvature: Array) -> "Basis":
+        """The basis that is orthonormal under new row weights, given Z' diag(weights) Z."""
+        upper = np.linalg.cholesky(curvature).T
+        whitening = self.whitening @ np.linalg.inv(upper)
+        return Basis(
+            self.shift, whitening, upper @ self.root, self.aliased, self.null_space, self.scale
+        )
+
+
+@dataclass(frozen=True)
+class Solution:
+    basis: Basis
+    coefficients: Array  # for the columns as given; zero where aliased
+    shifted_coefficients: Array  # for the shifted columns and response
+    effects: Array  # Z'y
+    residual_ss: float
+    exact_fit: bool
+
+
+def cross_products(
+    columns: Array, shift: Array, root_weights: Array | None, transform: Array | None, exact: bool
+) -> Array:
+    """One block's share of (A T)' W (A T). `columns` has a row per column, and is overwritten."""
+    if exact and transform is not None:
+        high, low = two_sum(columns, -shift[:, None])
+        high, small = exact_combinations(transform.T, high)
+        high, low = two_sum(high, small + transform.T @ low)
+        if root_weights is not None:
+            high, low = high * root_weights, low * root_weights
+        main, error = exact_dots(high, high)
+        mixed = high @ low.T
+        return main + (error + mixed + mixed.T)
+    columns -= shift[:, None]
+    if transform is not None:
+        columns = transform.T @ columns
+    if root_weights is not None:
+        columns *= root_weights
+    return columns @ columns.T
+
+
+def _eliminate(gram: Array, floor: Array) -> tuple[Array, Array, Array]:
+    """gram = U' diag(pivots) U, except that pivots at or below `floor` are never divided by."""
+    size = len(gram)
+    upper, scaled = np.eye(size), np.zeros((size, size))
+    pivots, skipped = np.empty(size), np.zeros(size, bool)
+    for j in range(size):
+        row = gram[j, j:] - upper[:j, j] @ scaled[:j, j:]
+        pivots[j] = pivot = max(row[0], 0.0)
+        if pivot > floor[j]:
+            scaled[j, j:] = row
+            upper[j, j:] = row / pivot
+        else:
+            skipped[j] = True
+    return upper, pivots, skipped
+
+
+def _noise(transform: Array, scale: Array, raw: Array, precision: Array) -> Array:
+    """For each column, the largest remainder that rounding in the data could explain.
+
+    Each part scales with the column's units. An offset matters only once it has really cost the
+    column its digits: a remainder above 1e-4 of the column's own spread is never put down to it.
+    """
+    size = np.abs(transform)
+    stored = np.minimum((16 * precision * raw) @ size, 1e-4 * scale)
+    return np.maximum(np.maximum(1e-13 * (scale @ size), stored), EPSILON / 2 * raw)
+
+
+def solve(
+    fold: Callable[[Array | None, bool], Array], shift: Array, precision: Array, *, small: bool
+) -> Solution:
+    """Regress the last column on the others, dropping the later of any dependent set.
+
+    `fold(transform, exact)` sums `cross_products` over the data. A non-zero `shift` needs a first
+    column of ones. Small problems are refined to the last digits and large ones to about eleven.
+    """
+    allowed_loss = 30.0 if small else 1e5
+    gram = fold(None, False)
+    scale = np.sqrt(gram.diagonal())
+    raw = np.hypot(scale, scale[0] * shift)
+    transform, exact = np.eye(len(gram)), False
+    for passes in range(1, _MOST_PASSES + 1):
+        diagonal, noise = gram.diagonal(), _noise(transform, scale, raw, precision)
+        upper, pivots, skipped = _eliminate(gram, np.maximum(1e-10 * diagonal, noise**2))
+        step = np.linalg.inv(upper)
+        previous, transform = transform, transform @ step
+        settled = not np.any(skipped & (pivots + 1e-13 * diagonal > noise**2))
+        for j in np.flatnonzero(skipped[:-1]):
+            if transform[j, j + 1 :].any():  # an earlier pass leant on what is only noise
+                transform[:, j + 1 :] -= np.outer(transform[:, j], transform[j, j + 1 :])
+                settled = False
+        remainder = np.where(skipped, np.inf, np.sqrt(pivots))
+        loss = np.max(np.sqrt(diagonal) @ np.abs(step) / remainder) ** 2
+        cancellation = np.max(scale @ np.abs(transform) / remainder)
+        needs_exact = cancellation > allowed_loss or skipped[-1]
+        if passes == 1:
+            done = settled and not small and not needs_exact and loss <= allowed_loss
+        else:
+            done = settled and loss <= allowed_loss and (exact or not needs_exact)
+        if done or passes == _MOST_PASSES:
+            break
+        exact = exact or bool(needs_exact)
+        gram = fold(transform, exact)
+
+    kept = np.flatnonzero(~skipped[:-1])
+    norms = np.sqrt(pivots[kept])
+    root = norms[:, None] * np.linalg.inv(transform)[kept]
+    null_space = transform[:-1, :-1][:, skipped[:-1]]
+    parts = np.abs(null_space) * np.where(scale[:-1] > 0, scale[:-1], 1.0)[:, None]
+    null_space[parts < 1e-11 * parts.max(axis=0, initial=0)] = 0
+    basis = Basis(
+        shift[:-1],
+        transform[:-1, kept] / norms,
+        root[:, :-1],
+        skipped[:-1],
+        null_space,
+        scale[:-1],
+    )
+    shifted = 0.0 - transform[:-1, -1]
+    coefficients = shifted.copy()
+    if exact and shift.any():
+        # The intercept is a difference of large numbers, so it needs the last step unrounded.
+        unshift = np.concatenate([[-1.0], shift[1:]])
+        main, error = exact_combinations(unshift[None], previous[:, -1:])
+        coefficients[0] = main[0, 0] + (error[0, 0] + unshift @ (previous[:, :-1] @ step[:-1, -1]))
+    else:
+        coefficients[0] += shift[-1] - shift[:-1] @ shifted
+    return Solution(basis, coefficients, shifted, root[:, -1], float(pivots[-1]), bool(skipped[-1]))
+
+
+def orthonormal(rows: Array) -> Array:
+    """An orthonormal basis, as rows, of the span of `rows`, whatever their lengths."""
+    lengths = np.linalg.norm(rows, axis=1)
+    rows = rows[lengths > 0] / lengths[lengths > 0, None]
+    if len(rows) < 2:
+        return rows
+    _, values, basis = np.linalg.svd(rows, full_matrices=False)
+    return basis[values > 1e-13 * values[0] * len(rows)]
+
+
+def row_dots(left: Array, right: Array) -> Array:
+    return np.einsum("ij,ij->i", left, right)
+
+
+def column_dots(left: Array, right: Array) -> Array:
+    return np.einsum("ij,ij->j", left, right)
+
+
+def complement(rows: Array) -> Array:
+    """Orthonormal rows that span all that the given orthonormal rows do not."""
+    return np.linalg.qr(rows.T, mode="complete")[0][:, len(rows) :].T

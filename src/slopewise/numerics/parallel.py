@@ -1,0 +1,103 @@
+"""Ordered work on all cores. Results never depend on the number of threads."""
+
+import contextlib
+import functools
+import itertools
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Out = TypeVar("Out")
+
+_worker = threading.local()
+
+
+def thread_count() -> int:
+    """SLOPEWISE_THREADS or OMP_NUM_THREADS if set, else the cores that we may use."""
+    if getattr(_worker, "busy", False):
+        return 1
+    for variable in ("SLOPEWISE_THREADS", "OMP_NUM_THREADS"):
+        if (setting := os.environ.get(variable, "")).isdigit():
+            return max(1, int(setting))
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@functools.cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread while any caller is inside, then restores the user's setting."""
+
+    def __init__(self) -> None:
+        self.reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.reset)
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._callers = 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._callers == 0:
+                self._limit = _blas().limit(limits=1)
+            self._callers += 1
+
+    def __exit__(self, *details: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if self._callers == 0:
+                self._limit.restore_original_limits()
+
+
+serial_blas = _SerialBlas()
+
+
+def _mark_busy() -> None:
+    _worker.busy = True
+
+
+def map_ordered(work: Callable[[Item], Out], items: Iterable[Item]) -> Iterator[Out]:
+    """Like `map`, on threads, with only a few items in flight. Nested calls run serially."""
+    rest = iter(items)
+    head = list(itertools.islice(rest, 2))
+    if len(head) < 2:
+        yield from map(work, head)
+        return
+    everything = itertools.chain(head, rest)
+    threads = thread_count()
+    with serial_blas, contextlib.ExitStack() as stack:
+        if threads == 1:
+            yield from map(work, everything)
+            return
+        pool = ThreadPoolExecutor(threads, initializer=_mark_busy)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        pending: deque[Future[Out]] = deque()
+        for item in everything:
+            pending.append(pool.submit(work, item))
+            if len(pending) > 4 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def add(left: Any, right: Any) -> Any:
+    """The usual merge of a fold: the sum of two arrays, or of two tuples of them."""
+    if isinstance(left, tuple):
+        return tuple(a + b for a, b in zip(left, right))
+    return left + right
+
+
+def spans(total: int, size: int) -> list[slice]:
+    size = max(size, 1)
+    return [slice(start, min(start + size, total)) for start in range(0, total, size)]

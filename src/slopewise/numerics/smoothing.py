@@ -1,0 +1,38 @@
+"""A smooth curve through points, for the eye."""
+
+import numpy as np
+
+from slopewise.numerics import Array
+
+
+def smooth(
+    x: Array, y: Array, weights: Array | None = None, points: int = 50
+) -> tuple[Array, Array]:
+    """Local lines with tricube weights, as in loess. With few distinct x, the mean at each."""
+    weights = np.ones(len(x)) if weights is None else weights
+    distinct, codes = np.unique(x, return_inverse=True)
+    mass = np.bincount(codes, weights).clip(1e-300)
+    means = np.bincount(codes, weights * y) / mass
+    if len(distinct) <= 6:
+        return distinct, means
+    edge = 3 / len(x) if len(x) > 200 else 0.0  # the outermost points would wag the curve
+    ends = np.quantile(x, [edge, 1 - edge])
+    grid = np.unique(
+        np.r_[
+            np.linspace(*ends, points // 2),
+            np.quantile(x, np.linspace(edge, 1 - edge, points // 2)),
+        ]
+    )
+    gap = (distinct - grid[:, None]) / np.ptp(distinct)
+    nearest = min(
+        max(5, int(len(distinct) * np.clip(2 * len(x) ** -0.25, 0.25, 0.8))), len(distinct) - 1
+    )
+    reach = np.partition(np.abs(gap), nearest, axis=1)[:, nearest, None] * 1.001
+    scaled = np.minimum(np.abs(gap) / reach, 1)
+    near = 1 - scaled * scaled * scaled
+    near *= near * near * mass
+    near /= near.sum(axis=1, keepdims=True).clip(1e-300)
+    centre = (near * gap).sum(axis=1)
+    gap -= centre[:, None]
+    slope = (near * gap) @ means / (near * gap * gap).sum(axis=1).clip(1e-300)
+    return grid, near @ means - slope * centre
