@@ -1,0 +1,125 @@
+"""How variables and terms become columns."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from slopewise.errors import SlopewiseError, quoted
+from slopewise.formula.syntax import Node
+from slopewise.formula.terms import INTERCEPT, MAX_COEFFICIENTS, Formula, Term
+from slopewise.numerics import Array
+
+
+@dataclass(frozen=True)
+class Variable:
+    node: Node
+    name: str
+    levels: tuple[str, ...] = ()  # empty for numbers
+    reference: int = 0  # the level that gets no column
+    sum_coded: bool = False
+    suffixes: tuple[str, ...] = ("",)  # one for each column of a polynomial or spline
+
+    def column_names(self, full: bool) -> list[str]:
+        if not self.levels:
+            return [self.name + suffix for suffix in self.suffixes]
+        prefix = "" if full else "S." if self.sum_coded else "T."
+        shown = [level for k, level in enumerate(self.levels) if full or k != self.reference]
+        return [f"{self.name}[{prefix}{level}]" for level in shown]
+
+    def columns(self, values: Array, full: bool) -> Array:
+        """One row for each column of the design."""
+        if not self.levels:
+            return values if values.ndim == 2 else values[None]
+        indicators = np.zeros((len(self.levels), len(values)))
+        if full:
+            indicators[values, np.arange(len(values))] = 1
+            return indicators
+        last = len(self.levels) - 1
+        place = np.where(values == self.reference, last, values - (values > self.reference))
+        indicators[place, np.arange(len(values))] = 1
+        return indicators[:last] - indicators[last] if self.sum_coded else indicators[:last]
+
+
+# Variables to multiply, each with whether it gets a column for every level.
+Product = tuple[tuple[Variable, bool], ...]
+
+
+@dataclass(frozen=True)
+class Coding:
+    products: tuple[Product, ...]
+    names: tuple[str, ...]
+    spans: Mapping[Term, slice]
+
+    def matrix(self, values: Mapping[Any, Array], rows: slice, last: Array | None = None) -> Array:
+        """The design's columns as rows, in a new array, with `last` below them if given."""
+        size = rows.stop - rows.start
+        pieces = []
+        for product in self.products:
+            piece = None
+            for variable, full in product:
+                part = variable.columns(values[variable.name][..., rows], full)
+                piece = part if piece is None else (part[:, None] * piece).reshape(-1, size)
+            pieces.append(np.ones((1, size)) if piece is None else piece)
+        return np.concatenate(pieces if last is None else [*pieces, last[None]])
+
+
+def _codings(factors: Sequence[str], spanned: set[frozenset[str]]) -> list[dict[str, bool]]:
+    """Codings that add just what earlier terms lack. A factor maps to whether it is in full.
+
+    The cells of a set of factors split into one orthogonal piece for each subset. A piece
+    without a factor and the piece with it make up that factor's full coding together.
+    """
+    sizes = range(len(factors) + 1)
+    subsets = [subset for size in sizes for subset in itertools.combinations(factors, size)]
+    pieces = [
+        dict.fromkeys(subset, False) for subset in subsets if frozenset(subset) not in spanned
+    ]
+    spanned.update(map(frozenset, subsets))
+    merged = True
+    while merged:
+        merged = False
+        for small, large in itertools.combinations(pieces, 2):
+            if len(large) == len(small) + 1 and small.items() <= large.items():
+                (added,) = large.keys() - small.keys()
+                if not large[added]:
+                    large[added], merged = True, True
+                    pieces.remove(small)
+                    break
+    return pieces
+
+
+def code_terms(formula: Formula, variables: Mapping[Node, Variable]) -> Coding:
+    products: list[Product] = []
+    names: list[str] = []
+    spans = {}
+    spanned: dict[frozenset[str], set[frozenset[str]]] = {}
+    for term in (INTERCEPT,) * formula.intercept + formula.terms:
+        members = [variables[node] for node in term.variables]
+        numeric = frozenset(v.name for v in members if not v.levels)
+        start = len(names)
+        for coding in _codings(
+            [v.name for v in members if v.levels], spanned.setdefault(numeric, set())
+        ):
+            product = tuple(
+                (v, coding.get(v.name, False)) for v in members if v.name in coding or not v.levels
+            )
+            parts = [variable.column_names(full) for variable, full in product]
+            if len(names) + math.prod(map(len, parts)) > MAX_COEFFICIENTS:
+                raise SlopewiseError(
+                    f"With {quoted(term.name)} the model passes the limit of "
+                    f"{MAX_COEFFICIENTS:,} coefficients. Merge rare levels or drop interactions."
+                )
+            products.append(product)
+            # The first variable varies fastest.
+            names += [":".join(c[::-1]) or "Intercept" for c in itertools.product(*parts[::-1])]
+        spans[term] = slice(start, len(names))
+    if len(set(names)) < len(names):
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise SlopewiseError(
+            f"Two coefficients would be named {quoted(repeated)}. Rename a column."
+        )
+    return Coding(tuple(products), tuple(names), spans)

@@ -1,0 +1,1 @@
+"""Formula text as expressions and terms. Nothing here, or anywhere, runs it as Python."""

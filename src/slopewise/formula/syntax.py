@@ -1,0 +1,231 @@
+"""The grammar, and the trees that it gives."""
+
+import functools
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import lark
+
+from slopewise.errors import SlopewiseError, quoted
+
+MAX_LENGTH = 100_000
+MAX_NESTING = 30
+
+_GRAMMAR = r"""
+?either: both (OR both)*
+?both: comparison (AND comparison)*
+?comparison: sum (COMPARE sum)?
+?sum: product (SIGN product)*
+?product: cross (TIMES cross)*
+?cross: signed (COLON signed)*
+?signed: power | (SIGN | NOT) signed -> unary
+?power: atom (POWER signed)?
+?atom: NUMBER -> number | NAME -> name | QUOTED -> name | TEXT -> text
+     | "(" either ")" -> group
+     | "[" either ("," either)* "]" -> vector
+     | NAME "(" (argument ("," argument)*)? ")" -> call
+?argument: either | NAME "=" either -> keyword
+
+OR: "|"
+AND: "&"
+NOT: /!(?!=)/
+COMPARE.2: /[<>=!]=|[<>]/
+SIGN: /[-+]/
+POWER.2: "^" | "**"
+TIMES: /[*\/]/
+COLON: ":"
+NUMBER.2: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?/
+NAME: /([^\W0-9]|\.)([\w.]|[^\x00-\x7f\s\u2010-\u206f\u2190-\u22ff\u00d7\u00f7])*/
+QUOTED: /`[^`]+`/
+TEXT: /"[^"]*"|'[^']*'/
+%ignore /\s+/
+"""
+_LITERALS = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'""")
+
+
+@dataclass(frozen=True)
+class Name:
+    name: str
+
+    def __str__(self) -> str:
+        return self.name if re.fullmatch(r"[^\W0-9][\w.]*|\.", self.name) else f"`{self.name}`"
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: float | str
+    written: str
+
+    def __str__(self) -> str:
+        return self.written
+
+
+@dataclass(frozen=True)
+class Group:
+    inner: "Node"
+
+    def __str__(self) -> str:
+        return f"({self.inner})"
+
+
+@dataclass(frozen=True)
+class Unary:
+    operator: str
+    operand: "Node"
+
+    def __str__(self) -> str:
+        return f"{self.operator}{self.operand}"
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Operands joined by operators of equal precedence; flat, so long sums need no recursion."""
+
+    first: "Node"
+    rest: tuple[tuple[str, "Node"], ...]
+
+    def __str__(self) -> str:
+        return str(self.first) + "".join(
+            f":{operand}" if operator == ":" else f" {operator} {operand}"
+            for operator, operand in self.rest
+        )
+
+
+@dataclass(frozen=True)
+class Vector:
+    items: tuple["Node", ...]
+
+    def __str__(self) -> str:
+        return f"[{', '.join(map(str, self.items))}]"
+
+
+@dataclass(frozen=True)
+class Call:
+    written: str
+    arguments: tuple["Node", ...]
+    keywords: tuple[tuple[str, "Node"], ...] = ()
+
+    @property
+    def function(self) -> str:
+        return re.sub(r"^(np|numpy|math)\.", "", self.written)
+
+    def __str__(self) -> str:
+        parts = [*map(str, self.arguments), *(f"{key}={value}" for key, value in self.keywords)]
+        return f"{self.written}({', '.join(parts)})"
+
+
+Node = Name | Constant | Group | Unary | Chain | Vector | Call
+
+
+def label(node: Node) -> str:
+    """The name of a variable in tables: a plain column appears without backticks."""
+    return node.name if isinstance(node, Name) else str(node)
+
+
+def children(node: Node) -> Iterator[Node]:
+    """The operands that hold data, which a function's options do not."""
+    match node:
+        case Group():
+            yield node.inner
+        case Unary():
+            yield node.operand
+        case Chain():
+            yield node.first
+            yield from (operand for _, operand in node.rest)
+        case Call():
+            yield from node.arguments[: 2 if node.function == "power" else 1]
+
+
+def columns_in(node: Node) -> list[str]:
+    if isinstance(node, Name):
+        return [node.name]
+    return list(dict.fromkeys(name for child in children(node) for name in columns_in(child)))
+
+
+class _Builder(lark.Transformer[Any, Any]):
+    def either(self, items: list[Any]) -> Node:
+        return Chain(items[0], tuple(zip(map(str, items[1::2]), items[2::2])))
+
+    both = comparison = sum = product = cross = power = either
+
+    def unary(self, items: list[Any]) -> Node:
+        return Unary(str(items[0]), items[1])
+
+    def number(self, items: list[Any]) -> Node:
+        return Constant(float(items[0]), str(items[0]))
+
+    def name(self, items: list[Any]) -> Node:
+        return Name(items[0].strip("`"))
+
+    def text(self, items: list[Any]) -> Node:
+        return Constant(items[0][1:-1], str(items[0]))
+
+    def group(self, items: list[Any]) -> Node:
+        return Group(items[0])
+
+    def vector(self, items: list[Any]) -> Node:
+        return Vector(tuple(items))
+
+    def keyword(self, items: list[Any]) -> tuple[str, Node]:
+        return str(items[0]), items[1]
+
+    def call(self, items: list[Any]) -> Node:
+        arguments = tuple(item for item in items[1:] if not isinstance(item, tuple))
+        if items[0] == "Q" and len(arguments) == 1 and isinstance(arguments[0], Constant):
+            return Name(str(arguments[0].value))  # statsmodels' way to quote a name
+        return Call(str(items[0]), arguments, tuple(i for i in items if isinstance(i, tuple)))
+
+
+@functools.cache
+def _parser() -> lark.Lark:
+    return lark.Lark(_GRAMMAR, start="either", parser="lalr", transformer=_Builder())
+
+
+def without_literals(text: str) -> str:
+    """The text with everything in quotes blanked out, at the same length."""
+    return _LITERALS.sub(lambda match: "_" * len(match[0]), text)
+
+
+def _depth(node: Node) -> int:
+    level, depth = [node], 0
+    while level:
+        options = [v for n in level if isinstance(n, Call) for _, v in n.keywords]
+        options += [v for n in level if isinstance(n, Call) for v in n.arguments[1:]]
+        options += [v for n in level if isinstance(n, Vector) for v in n.items]
+        inner = itertools.chain.from_iterable(map(children, level))
+        level, depth = list({id(n): n for n in [*inner, *options]}.values()), depth + 1
+    return depth
+
+
+def parse_expression(text: str) -> Node:
+    if len(text) > MAX_LENGTH:
+        raise SlopewiseError(
+            f"The formula is longer than {MAX_LENGTH:,} characters. Write y ~ . for all columns."
+        )
+    try:
+        node: Any = _parser().parse(text)
+    except lark.UnexpectedInput as error:
+        raise SlopewiseError(_complaint(text, error)) from None
+    if _depth(node) > 2 * MAX_NESTING:
+        raise SlopewiseError(
+            f"The formula nests more than {MAX_NESTING} levels deep. Compute that column first."
+        )
+    return node
+
+
+def _complaint(text: str, error: lark.UnexpectedInput) -> str:
+    token = getattr(error, "token", None)
+    if token is not None and token.type == "$END":
+        bare = without_literals(text)
+        lack = "a closing bracket" if bare.count("(") > bare.count(")") else "a term at the end"
+        return f"Cannot read {quoted(text.strip())}: it lacks {lack}."
+    position = error.pos_in_stream or 0
+    before = text[max(0, position - 30) : position].strip()
+    where = f"after {quoted(before)}" if before else "at the start"
+    return (
+        f"Cannot read the formula: {quoted(token or text[position])} is not expected {where}. "
+        "Join terms with +, and put backticks around a name with spaces or signs: `plot size`."
+    )

@@ -1,0 +1,1 @@
+"""Tables and files as ordered chunks of typed columns."""

@@ -1,0 +1,167 @@
+"""A table in memory, read as ordered chunks of typed columns."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from slopewise.errors import SlopewiseError, quoted, suggestion
+from slopewise.numerics import Array
+from slopewise.numerics.parallel import spans
+from slopewise.sources.columns import Column, Dialect, Place, Use
+from slopewise.sources.conversion import typed
+from slopewise.sources.frames import Library, is_from, stored
+from slopewise.sources.layout import heading_key
+
+Request = tuple[str, Use]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    positions: Array  # of its rows in the whole table
+    columns: Mapping[Request, Column]
+
+    def take(self, rows: slice | Array) -> "Chunk":
+        columns = {request: column.take(rows) for request, column in self.columns.items()}
+        return Chunk(self.positions[rows], columns)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    """Columns are typed when first asked for, so a flaw in an unused one does no harm."""
+
+    frame: Any  # anything that gives a column for each of its keys
+    keys: Sequence[Any]
+    size: int
+    library: Library = "polars"
+    index: Any = None  # the rows' names, where these are not their positions
+    dialect: Dialect = field(default_factory=Dialect)
+    path: Path | None = None
+    sheet: str | None = None
+    notices: tuple[str, ...] = ()
+    shared: bool = True  # the frame cannot change, so its arrays need no copy
+    extra: Mapping[str, Any] = field(default_factory=dict)
+    chunk_rows: int | None = None
+    _typed: dict[Request, Column] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def _key_of(self) -> dict[str, Any]:
+        return {str(key): key for key in self.keys}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._key_of)
+
+    def resolve(self, name: str) -> str:
+        """The column that `name` means. A file's headings may differ in case and spacing."""
+        if name in self.extra:
+            return name
+        found = [name] if name in self._key_of else []
+        if not found and self.dialect.from_file:
+            found = [known for known in self._key_of if heading_key(known) == heading_key(name)]
+        if not found:
+            hint = suggestion(name, self.names, "columns")
+            if spaced := [n for n in self._key_of if n.startswith(name) and not n.isidentifier()]:
+                hint = f"Did you mean `{spaced[0]}`? Such names need backticks in a formula."
+            raise SlopewiseError(f"There is no column {quoted(name)}. {hint}")
+        if len(found) > 1 or found[0] in self._repeated:
+            raise SlopewiseError(
+                f"More than one column is named {quoted(name)}. Rename the others."
+            )
+        return found[0]
+
+    @cached_property
+    def _repeated(self) -> set[str]:
+        return {name for name, count in Counter(map(str, self.keys)).items() if count > 1}
+
+    def column(self, name: str, use: Use = "natural") -> Column:
+        if (name, use) not in self._typed:
+            if name in self.extra:
+                values = self.extra[name]
+            else:
+                key = self._key_of[self.resolve(name)]
+                values = stored(self.frame[key], name, shared=self.shared)
+            self._typed[name, use] = typed(values, use, Place(name, self.row_label), self.dialect)
+        return self._typed[name, use]
+
+    def chunks(self, requests: Iterable[Request]) -> Iterator[Chunk]:
+        whole = Chunk(
+            np.arange(self.size), {request: self.column(*request) for request in requests}
+        )
+        if self.chunk_rows is None:
+            return iter([whole])
+        return map(whole.take, spans(self.size, self.chunk_rows))
+
+    def row_labels(self, positions: Array) -> Array:
+        return positions if self.index is None else np.asarray(self.index[positions])
+
+    def row_label(self, position: int) -> object:
+        return self.row_labels(np.array([position])).tolist()[0]
+
+    def with_column(self, name: str, values: Any) -> "Table":
+        """Add a column that came apart from the table. A pandas Series is matched by its index."""
+        labelled = is_from(values, "pandas", "Series") and self.library == "pandas"
+        if labelled and not values.index.equals(self.index):
+            if not (values.index.is_unique and self.index.isin(values.index).all()):
+                raise SlopewiseError(
+                    f"The index of {name} does not match the table's index. Put {name} in the "
+                    "table as a column, and pass that column's name."
+                )
+            values = values.reindex(self.index)
+        column = stored(values, name)
+        if len(values) != self.size:
+            raise SlopewiseError(
+                f"{name} has {len(values):,} values but the table has {self.size:,} rows. "
+                "Give one for each row, or the name of a column."
+            )
+        return replace(self, extra={**self.extra, name: column})
+
+
+def table_in_memory(data: Any) -> Table:
+    if isinstance(data, pl.LazyFrame):
+        data = data.collect()
+    if isinstance(data, pl.DataFrame):
+        return Table(data.clone(), data.columns, data.height)
+    if is_from(data, "pandas", "DataFrame"):
+        copies_on_write = int(sys.modules["pandas"].__version__.partition(".")[0]) >= 3
+        frame = data.copy(deep=not copies_on_write)
+        return Table(frame, frame.columns.tolist(), len(frame), "pandas", frame.index)
+    if is_from(data, "pyarrow", "Table", "RecordBatch"):
+        return Table(data, data.column_names, data.num_rows, "pyarrow")
+    if isinstance(data, Mapping):
+        return _table_of_lists(data)
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return _table_of_lists({name: data[name] for name in data.dtype.names})
+    if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        return _table_of_lists({name: [row.get(name) for row in data] for name in names})
+    if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
+        return table_in_memory(pl.DataFrame(data))
+    raise SlopewiseError(
+        f"The data cannot be a {type(data).__name__}. Pass a pandas, Polars or Arrow table, "
+        "a dict of columns, or the path of a file."
+    )
+
+
+def _table_of_lists(data: Mapping[Any, Any]) -> Table:
+    """A single value stands for every row, which suits new data for predictions."""
+    single = {k for k, v in data.items() if isinstance(v, str) or not hasattr(v, "__len__")}
+    sizes = {key: len(values) for key, values in data.items() if key not in single}
+    size = max(sizes.values(), default=1)
+    for key, length in sizes.items():
+        if length != size:
+            raise SlopewiseError(
+                f"Column {quoted(key)} has {length:,} values but "
+                f"{quoted(max(sizes, key=sizes.__getitem__))} has {size:,}. Make them equally long."
+            )
+    indexes = [values.index for values in data.values() if is_from(values, "pandas", "Series")]
+    if not all(index.equals(indexes[0]) for index in indexes):
+        raise SlopewiseError("The Series differ in their index. Join them in one DataFrame first.")
+    columns = {key: [values] * size if key in single else values for key, values in data.items()}
+    return Table(columns, list(columns), size, shared=False)
