@@ -1,0 +1,1 @@
+"""A `Fit` in; a covariance matrix, its degrees of freedom and its label out."""

@@ -1,0 +1,149 @@
+"""Bell and McCaffrey's degrees of freedom for HC2.
+
+Along a unit direction u, let a = Z u and w = a^2 / (1 - h). Then
+
+    1 / df = sum_i a_i^4 + sum_{i != j} w_i w_j H_ij^2.
+
+The second sum is the costly one. It lies between 0 and sum_i a_i^4 h_i / (1 - h_i), and is worked
+out only as closely as the interval needs.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from slopewise.covariance.base import Borrowing, direction_pairs, hotelling, unit_rows
+from slopewise.fitting.fit import Fit, Rows
+from slopewise.numerics import Array
+from slopewise.numerics.factorisation import column_dots, row_dots
+from slopewise.numerics.parallel import spans
+
+Weigh = Callable[[Rows, Array | slice], Array]  # w for some of the directions, one to a row
+_FREE_WORK, _AFFORDABLE_WORK = 2e8, 1e9  # in multiplications
+# An error of x in 1 / df moves the end of a 95% interval by 0.6 x of its width.
+_ALLOWED_ERROR = 1e-6 / 0.6
+_PROBES = 4
+_SCRATCH = 1_000_000  # values
+
+
+def bracket_sums(rows: Rows, units: Array) -> Array:
+    """For each direction, the first sum and the bound on the second."""
+    fourth = units @ rows.z
+    fourth *= fourth
+    fourth *= fourth
+    return _bracket_weights(rows) @ fourth.T
+
+
+def _bracket_weights(rows: Rows) -> Array:
+    slack = rows.slack
+    return np.array([slack < np.inf, rows.leverage / slack])
+
+
+@dataclass(frozen=True, eq=False)
+class Satterthwaite:
+    fit: Fit
+    borrowing: Borrowing
+
+    def df(self, directions: Array, sums: Array | None = None) -> Array:
+        units = unit_rows(directions)
+        if sums is None:
+            parts = spans(len(units), 256)
+            sums = self.fit.fold(
+                lambda rows: np.hstack([bracket_sums(rows, units[p]) for p in parts])
+            )
+
+        def weigh(rows: Rows, which: Array | slice) -> Array:
+            return np.square(units[which] @ rows.z) / rows.slack
+
+        inverse = sums[0] + self._cross_sums(weigh, sums[1]) + self.borrowing.added_variance(units)
+        return np.clip(1 / np.maximum(inverse, 1e-300), 1.0, self.fit.df_residual)
+
+    def joint(self, directions: Array) -> tuple[float, float]:
+        size = len(directions)
+
+        def traces(rows: Rows) -> Array:
+            along = directions @ rows.z
+            return column_dots(along, along)
+
+        own, bound = self.fit.fold(lambda rows: _bracket_weights(rows) @ traces(rows) ** 2)
+        scale = size * (size + 1) / 2
+        cross = float(
+            self._cross_sums(
+                lambda rows, _: (traces(rows) / rows.slack)[None] / scale**0.5,
+                np.array([bound / scale]),
+            )[0]
+        )
+        # The products of pairs add between nothing and as much again.
+        each = self.fit.n * self.fit.rank**2
+        paired = cross * scale / 2
+        if cross > _ALLOWED_ERROR or each * scale <= _FREE_WORK:
+            left, right, weights = direction_pairs(directions, max(8, int(_AFFORDABLE_WORK / each)))
+
+            def weigh(rows: Rows, which: Array | slice) -> Array:
+                return (left[which] @ rows.z) * (right[which] @ rows.z) / rows.slack
+
+            paired = min(weights @ self._exact(weigh, np.arange(len(left))), cross * scale)
+        total = 2 * own + cross * scale + paired + self.borrowing.added_total_variance(directions)
+        return hotelling(size, total)
+
+    def _cross_sums(self, weigh: Weigh, bound: Array) -> Array:
+        """sum_{i != j} w_i w_j H_ij^2 for each direction, given its upper bound."""
+        n, rank = self.fit.n, self.fit.rank
+        sums = bound / 2
+        free = n * rank**2 * len(bound) <= _FREE_WORK
+        unsure = np.flatnonzero(free | (sums > _ALLOWED_ERROR))
+        if min(n * rank**2 * len(unsure), n * n * (rank + len(unsure))) > _AFFORDABLE_WORK:
+            sums[unsure], error = self._probed(weigh, unsure, bound[unsure])
+            unsure = unsure[error > 5 * _ALLOWED_ERROR]
+        if len(unsure):
+            sums[unsure] = self._exact(weigh, unsure)
+        return sums
+
+    def _probed(self, weigh: Weigh, which: Array, bound: Array) -> tuple[Array, Array]:
+        """Estimates, with their errors, from the share of W Z g that stays in the span of Z."""
+        probes = np.random.default_rng(0).standard_normal((_PROBES, self.fit.rank))
+
+        def step(rows: Rows) -> tuple[Array, Array, Array]:
+            w, along = weigh(rows, which), probes @ rows.z
+            squares = w * w
+            images = np.array([w @ (rows.z * line).T for line in along])
+            return images, along**2 @ squares.T, squares @ rows.leverage**2
+
+        images, lengths, diagonal = self.fit.fold(step)
+        inside = np.square(images).sum(axis=2)
+        share = inside.sum(axis=0) / lengths.sum(axis=0)
+        error = (inside - share * lengths).std(axis=0, ddof=1) / lengths.mean(axis=0) / _PROBES**0.5
+        upper = bound + diagonal
+        return np.clip(share * upper - diagonal, 0, bound), error * upper
+
+    def _exact(self, weigh: Weigh, which: Array) -> Array:
+        fit = self.fit
+        if fit.n * (fit.rank + len(which)) < fit.rank**2 * len(which) and fit.n <= 20_000:
+            return self._over_row_pairs(weigh, which)
+        parts = spans(len(which), min(_SCRATCH // fit.rank**2, 256))
+        return np.concatenate([self._over_columns(weigh, which[part]) for part in parts])
+
+    def _over_columns(self, weigh: Weigh, which: Array) -> Array:
+        """The squared norm of Z' W Z, less the terms with i = j."""
+
+        def step(rows: Rows) -> tuple[Array, Array]:
+            w, z = weigh(rows, which), rows.z
+            parts = spans(len(w), _SCRATCH // 8 // z.size)
+            products = np.concatenate([(w[part, None] * z) @ z.T for part in parts])
+            return products.reshape(len(w), -1), np.square(w * rows.leverage).sum(axis=1)
+
+        products, diagonal = self.fit.fold(step)
+        return np.maximum(row_dots(products, products) - diagonal, 0)
+
+    def _over_row_pairs(self, weigh: Weigh, which: Array) -> Array:
+        z, w = (
+            self.fit.gather(lambda rows: rows.z),
+            self.fit.gather(lambda rows: weigh(rows, which)),
+        )
+        sums = np.zeros(len(w))
+        for part in spans(self.fit.n, 256):
+            hat = z[:, part].T @ z[:, part.start :]
+            hat[:, : len(hat)] = np.triu(hat[:, : len(hat)], 1)
+            sums += 2 * row_dots(w[:, part], w[:, part.start :] @ (hat * hat).T)
+        return sums

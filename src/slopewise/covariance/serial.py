@@ -1,0 +1,60 @@
+"""Newey and West's covariance, for errors that are correlated over time."""
+
+import math
+
+import numpy as np
+
+from slopewise.covariance.base import Covariance, FixedDf
+from slopewise.design.blocks import Role
+from slopewise.errors import SlopewiseError, quoted, whole_number
+from slopewise.fitting.fit import Fit
+from slopewise.numerics import Array
+from slopewise.numerics.factorisation import row_dots
+
+
+def periods(fit: Fit) -> tuple[Array, int]:
+    """Each row's place among the distinct times, and their number."""
+    times, places = np.unique(fit.design.whole(Role.TIME), return_inverse=True)
+    if len(times) < 4:
+        raise SlopewiseError(
+            f"The time column {quoted(fit.design.specification.time)} has only {len(times)} "
+            "distinct values. Give a finer one, or pass it as cluster=."
+        )
+    return places, len(times)
+
+
+def _bartlett(scores: Array, lags: int) -> Array:
+    """The triangular kernel is the mean square of moving sums, so any lag costs the same."""
+    totals = np.cumsum(np.pad(scores, ((0, 0), (lags + 1, lags))), axis=1)
+    moving = totals[:, lags + 1 :] - totals[:, : -lags - 1]
+    return moving @ moving.T / (lags + 1)
+
+
+def newey_west(fit: Fit, lags: int | None) -> Covariance:
+    """With `lags`, R's `NeweyWest(prewhite = FALSE)`; without, a version made for coverage.
+
+    Rows that share a time are summed first (Driscoll and Kraay).
+    """
+    places, count = periods(fit)
+    scores = fit.sums_by(places, lambda rows: rows.z * rows.residual)
+    order = f"in order of {fit.design.specification.time}"
+    if lags is not None:
+        lags = whole_number("lags", lags, 0, count - 1)
+        df = fit.reference_df if count == fit.n else min(fit.reference_df, count - 1)
+        label = f"HAC (Newey-West), {lags} lags {order}"
+        return Covariance("HAC", label, _bartlett(scores, lags), FixedDf(df), lags=lags)
+
+    # Filter out first-order dependence, which a short kernel would miss, and put it back after.
+    earlier, later = scores[:, :-1], scores[:, 1:]
+    persistence = row_dots(earlier, later) / np.maximum(row_dots(earlier, earlier), 1e-300)
+    persistence += (1 + 3 * persistence) / count  # Kendall's correction for its bias
+    persistence = np.clip(persistence, -0.9, min(0.97, 1 - 2 / count))
+    chosen = min(math.ceil(0.75 * math.sqrt(count)), count - 2)
+    gain = 1 / (1 - persistence)
+    matrix = _bartlett(later - persistence[:, None] * earlier, chosen) * np.outer(gain, gain)
+    matrix *= fit.n / fit.df_residual * count / (count - 1) / (1 - (chosen + 1) / count)
+    # The kernel's equivalent degrees of freedom, and the error of the estimated persistence.
+    slowest = float(persistence.max())
+    df = 1 / ((chosen + 1) / (1.5 * count) + max(2 * slowest / (1 - slowest), 0) / count)
+    label = f"HAC (prewhitened Newey-West), {chosen} lags {order}"
+    return Covariance("HAC", label, matrix, FixedDf(max(df, 2.0)))

@@ -1,0 +1,1 @@
+"""A design in, a `Fit` out. The estimators are siblings behind one protocol."""

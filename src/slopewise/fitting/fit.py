@@ -1,0 +1,222 @@
+"""The fitted model as plain data, and what an estimator must provide."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal, Protocol, TypeVar
+
+import numpy as np
+
+from slopewise.design.blocks import Block, Role
+from slopewise.design.design import Design
+from slopewise.numerics import Array
+from slopewise.numerics.factorisation import Basis, column_dots
+from slopewise.numerics.parallel import add, map_ordered
+
+Out = TypeVar("Out")
+Target = Literal["mean", "probability", "quantile"]
+_CACHED_CELLS = 2_000_000
+# A row this close to leverage 1 is fitted exactly, so its residual says nothing about its variance.
+FULL_LEVERAGE = 1 - 1e-6
+
+
+class Estimator(Protocol):
+    @property
+    def name(self) -> str:
+        """The function that users call."""
+
+    @property
+    def title(self) -> str: ...
+
+    @property
+    def target(self) -> Target:
+        """What the linear predictor describes."""
+
+    @property
+    def standard_errors(self) -> tuple[str, ...]:
+        """The valid choices of `se`. The first that suits the design is the default."""
+
+    @property
+    def schemes(self) -> tuple[str, ...]:
+        """The valid bootstrap methods."""
+
+    @property
+    def refit_cost(self) -> float:
+        """The work of one bootstrap replicate, with that of least squares as 1."""
+
+    def solve(self, design: Design) -> "Fit": ...
+
+    def working(self, fit: "Fit", linear: Array, response: Array) -> tuple[Array | None, Array]:
+        """For unweighted rows, the root of the curvature (None for 1) and the score over that root.
+
+        `linear` and `response` are both measured from `fit.offset`.
+        """
+
+    def mean(self, linear: Array) -> Array:
+        """The inverse link."""
+
+    def mean_slope(self, linear: Array) -> Array: ...
+
+    def outcome(self, design: Design, response: str) -> str:
+        """Words for what is modelled, such as 'mean Tip'."""
+
+    def deviance_without(self, fit: "Fit", columns: list[int]) -> float:
+        """The deviance of the refit without the given columns of the design."""
+
+    def scores_without(self, fit: "Fit", columns: list[int]) -> tuple[Array, Array]:
+        """For that refit, each row's weighted root curvature and residual."""
+
+    def losses(self, linear: Array, response: Array) -> Array:
+        """Each unweighted row's share of the deviance."""
+
+    def misfit(self, fit: "Fit", deviance: float) -> float:
+        """Minus twice the log-likelihood at that deviance, up to a constant."""
+
+    def statistics(self, fit: "Fit") -> dict[str, float]:
+        """This estimator's columns of `glance()`."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A block as the fit sees it. Over all rows, z @ z.T is the identity. Never change the arrays."""
+
+    block: Block
+    z: Array  # rank x rows
+    linear: Array
+    residual: Array  # weighted, so that a row's score is z * residual
+    leverage: Array
+    root: Array | None  # of each row's weight in z, curvature included
+
+    @property
+    def place(self) -> slice:
+        """Where these rows are among all kept rows."""
+        return slice(self.block.start, self.block.start + self.block.size)
+
+    @property
+    def unweighted(self) -> Array:
+        """The residual in the units of the linear predictor."""
+        return self.residual if self.root is None else self.residual / self.root
+
+    @property
+    def slack(self) -> Array:
+        """1 - leverage, or infinity for a row that is fitted exactly, so that dividing drops it."""
+        return np.where(self.leverage < FULL_LEVERAGE, 1 - self.leverage, np.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    design: Design
+    estimator: Estimator
+    basis: Basis
+    coefficients: Array  # zero where aliased
+    shifted_coefficients: Array  # the linear predictor is offset + (X - shift) @ these
+    offset: float
+    effects: Array  # the same in the orthonormal basis
+    deviance: float
+    null_deviance: float
+    dispersion: float
+    reference_df: float  # infinite where tests use the normal curve
+    exact: bool = False  # nothing but rounding is left in the residuals
+    notices: tuple[str, ...] = ()
+    _cache: list[Rows] = field(default_factory=list, init=False, repr=False)
+
+    @property
+    def n(self) -> int:
+        return self.design.n
+
+    @property
+    def rank(self) -> int:
+        return self.basis.rank
+
+    @property
+    def df_residual(self) -> int:
+        return self.n - self.rank
+
+    @property
+    def df_model(self) -> int:
+        return self.rank - self.design.formula.intercept
+
+    @property
+    def kept(self) -> Array:
+        return np.flatnonzero(~self.basis.aliased)
+
+    @property
+    def slopes(self) -> Array:
+        """The estimable coefficients but the intercept, unless it is the only one."""
+        return self.kept[1:] if self.design.formula.intercept and self.rank > 1 else self.kept
+
+    @property
+    def estimates(self) -> Array:
+        return np.where(self.basis.aliased, np.nan, self.coefficients)
+
+    @property
+    def directions(self) -> Array:
+        """Row k gives coefficient k from the orthonormal coordinates."""
+        directions = self.basis.whitening.copy()
+        directions[0] -= self.basis.shift @ self.basis.whitening
+        return directions
+
+    @property
+    def coordinates(self) -> Array:
+        """The linear predictor in the orthonormal basis, with the offset put back."""
+        return self.effects + self.offset * self.basis.root[:, 0]
+
+    def combine(self, contrasts: Array) -> Array:
+        """`contrasts @ coefficients`, without the cancellation that large offsets cause."""
+        shifted = self.basis.shifted(contrasts)
+        return contrasts[:, 0] * self.offset + shifted @ self.shifted_coefficients
+
+    def rows_of(self, block: Block) -> Rows:
+        x = self.design.matrix(block)
+        x -= self.basis.shift[:, None]
+        z, linear = self.basis.whitening.T @ x, self.shifted_coefficients @ x
+        root, residual = self.estimator.working(self, linear, block[Role.RESPONSE] - self.offset)
+        if (root_weights := block.root_weights) is not None:
+            root = root_weights if root is None else root * root_weights
+            residual = residual * root_weights
+        if root is not None:
+            z *= root
+        return Rows(block, z, linear + self.offset, residual, column_dots(z, z), root)
+
+    def each(self, step: Callable[[Rows], Out]) -> Iterator[Out]:
+        """`step` on each block in order. A small fit works its rows out only once."""
+        if self.n * self.rank > _CACHED_CELLS:
+            return map_ordered(lambda block: step(self.rows_of(block)), self.design.blocks())
+        if not self._cache:
+            self._cache[:] = list(map_ordered(self.rows_of, self.design.blocks()))
+        return map_ordered(step, self._cache)
+
+    def fold(self, step: Callable[[Rows], Out], merge: Callable[[Out, Out], Out] = add) -> Out:
+        return functools.reduce(merge, self.each(step))
+
+    def gather(self, step: Callable[[Rows], Array]) -> Array:
+        """Values for every row, joined along the last axis."""
+        return np.concatenate(list(self.each(step)), axis=-1)
+
+    def sums_by(self, codes: Array, lines: Callable[[Rows], Iterable[Array]]) -> Array:
+        """For each row-wise quantity that `lines` gives, its sum over the rows with each code."""
+
+        def step(rows: Rows) -> tuple[Array, Array]:
+            present, local = np.unique(codes[rows.place], return_inverse=True)
+            return present, np.array([np.bincount(local, line) for line in lines(rows)])
+
+        sums = np.empty(0)
+        for present, part in self.each(step):
+            if not sums.size:
+                sums = np.zeros((len(part), codes.max() + 1))
+            sums[:, present] += part
+        return sums
+
+    def span(self, rows: Rows) -> Array:
+        """An orthonormal basis of the design on a sample, which may have missed a rare level."""
+        if rows.block.size == self.n:
+            return rows.z
+        strength, axes = np.linalg.eigh(rows.z @ rows.z.T)
+        present = strength > 1e-8 * strength[-1]
+        return (axes[:, present] / np.sqrt(strength[present])).T @ rows.z
+
+    def sample(self, most: int) -> Rows:
+        """All rows, or a fixed random `most` of them."""
+        if self.n <= min(most, self.design.block_rows):
+            return next(self.each(lambda rows: rows))
+        return self.rows_of(self.design.take(self.design.sampled_rows(most)))

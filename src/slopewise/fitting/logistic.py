@@ -1,0 +1,213 @@
+"""Logistic regression, as R's `glm`, or with Firth's penalty as `brglm2`."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from slopewise.design.blocks import Role
+from slopewise.design.design import Design
+from slopewise.errors import SlopewiseError, listing, quoted
+from slopewise.fitting.common import aliasing_notices, criteria, project
+from slopewise.fitting.fit import Fit, Target
+from slopewise.fitting.likelihood import Likelihood, State, logistic_parts
+from slopewise.fitting.separation import refuse_separation
+from slopewise.formula.evaluate import find_level
+from slopewise.numerics import Array
+from slopewise.numerics.distributions import chi2_critical, chi2_p_value
+from slopewise.numerics.factorisation import Basis, complement, orthonormal
+from slopewise.sources.columns import number_text
+
+_WARM_UP_ROWS = 30_000
+_STEPS_BEFORE_DOUBT = 14
+
+
+def with_event(design: Design, event: object) -> Design:
+    """Code the response as 1 for the event, which by default is the later of its two values."""
+    response, y = design.response, design.whole(Role.RESPONSE)
+    low, high = y.min(), y.max()
+    if low == high or np.any((y > low) & (y < high)):
+        found = response.levels or [number_text(value) for value in np.unique(y)[:7]]
+        raise SlopewiseError(
+            f"A logistic response needs exactly two values, but {quoted(response.name)} has "
+            f"{listing(map(quoted, found), most=5)}. Compare it with one, as in "
+            f'I({response.node} == "{found[-1]}"), or use sw.ols.'
+        )
+    levels = response.levels or (number_text(low), number_text(high))
+    if isinstance(event, int | np.integer) and (isinstance(event, bool) != ("True" in levels)):
+        event = bool(event) if "True" in levels else int(event)
+    chosen = 1 if event is None else find_level(event, levels, response.name)
+    if (chosen, low, high) != (1, 0, 1):
+        design = design.with_response((y == (low, high)[chosen]).astype(float))
+    return replace(design, response=replace(response, levels=(levels[1 - chosen], levels[chosen])))
+
+
+def _event_share(design: Design) -> tuple[float, float]:
+    weights = design.whole(Role.WEIGHTS) if design.specification.weights else None
+    total = design.n if weights is None else weights.sum()
+    return float(np.average(design.whole(Role.RESPONSE), weights=weights)), float(total)
+
+
+def _start(likelihood: Likelihood, share: float) -> Array:
+    """The intercept alone or, for a large table, the fit to a slice of it."""
+    design = likelihood.design
+    start = likelihood.basis.root[:, 0] * special.logit(share) * design.formula.intercept
+    if design.n < 4 * _WARM_UP_ROWS:
+        return start
+    every = design.n // _WARM_UP_ROWS
+    sliced = replace(likelihood, design=design.on_rows(np.arange(0, design.n, every)), firth=False)
+    warm = sliced.maximise(start, steps=_STEPS_BEFORE_DOUBT)
+    return warm.point if warm.converged else start
+
+
+def _not_converged() -> SlopewiseError:
+    return SlopewiseError(
+        "The logistic fit did not converge, so there is no result. Look for extreme values in "
+        "the predictors, or use firth=True (--firth)."
+    )
+
+
+@dataclass(frozen=True)
+class Logistic:
+    firth: bool = False
+    name: str = "logit"
+    target: Target = "probability"
+    standard_errors: tuple[str, ...] = (
+        *("classical", "HC0", "HC1", "HC2", "HC3", "HC4"),
+        *("CR2", "CR1", "CR3", "HAC"),
+    )
+    schemes: tuple[str, ...] = ("pairs", "parametric", "cluster", "block")
+    refit_cost: float = 20.0
+
+    @property
+    def title(self) -> str:
+        return "Logistic regression" + " with Firth's penalty" * self.firth
+
+    def solve(self, design: Design) -> Fit:
+        share, total = _event_share(design)
+        if share in (0, 1):
+            raise SlopewiseError(
+                f"{quoted(design.response.name)} has one value in these rows. Keep both outcomes."
+            )
+        basis = project(design, refine=False)[0].basis
+        likelihood = Likelihood(design, basis, self.firth)
+        state = likelihood.maximise(
+            _start(likelihood, share), steps=None if self.firth else _STEPS_BEFORE_DOUBT
+        )
+        if not state.converged and not self.firth:
+            refuse_separation(design, basis, state.point)
+            state = likelihood.maximise(state.point)
+        if not state.converged:
+            raise _not_converged()
+        return self._fit(
+            design, basis, state, share if design.formula.intercept else 0.5, share, total
+        )
+
+    def _fit(
+        self, design: Design, basis: Basis, state: State, null: float, share: float, total: float
+    ) -> Fit:
+        shifted = basis.whitening @ state.point
+        coefficients = shifted.copy()
+        coefficients[0] -= basis.shift @ shifted
+        try:
+            weighted = basis.reweighted(state.curvature)
+        except np.linalg.LinAlgError:
+            raise _not_converged() from None
+        return Fit(
+            design,
+            self,
+            weighted,
+            coefficients,
+            shifted,
+            0.0,
+            weighted.root @ shifted,
+            deviance=state.deviance,
+            null_deviance=-2 * total * float(share * np.log(null) + (1 - share) * np.log1p(-null)),
+            dispersion=1.0,
+            reference_df=np.inf,
+            notices=tuple(aliasing_notices(design, basis)),
+        )
+
+    def working(self, fit: Fit, linear: Array, response: Array) -> tuple[Array | None, Array]:
+        residual, curvature, _ = logistic_parts(np.clip(linear, -300, 300), response)
+        root = np.sqrt(curvature)
+        return root, residual / root
+
+    def mean(self, linear: Array) -> Array:
+        return np.clip(special.expit(linear), 1e-300, 1 - 2.0**-53)
+
+    def mean_slope(self, linear: Array) -> Array:
+        return special.expit(linear) * special.expit(-linear)
+
+    def outcome(self, design: Design, response: str) -> str:
+        return f"probability that {design.response.name} is {design.response.levels[1]}"
+
+    def _constrained(self, fit: Fit, start: Array, fixed: Array) -> State:
+        free = complement(fixed)
+        state = Likelihood(fit.design, fit.basis, self.firth).maximise(start, free)
+        if not state.converged and np.linalg.norm(free @ state.score) > 1e-5:
+            raise _not_converged()
+        return state
+
+    def _without(self, fit: Fit, columns: list[int]) -> State:
+        lost = fit.basis.lost_without(columns)
+        projected = fit.effects - fit.effects @ lost.T @ lost
+        far = np.square(lost @ fit.effects).sum() > 25
+        return self._constrained(fit, 0 * projected if far else projected, lost)
+
+    def deviance_without(self, fit: Fit, columns: list[int]) -> float:
+        # In the fit's own basis the curvature is the identity, so its own penalty is 0.
+        return self._without(fit, columns).objective if columns else fit.deviance
+
+    def scores_without(self, fit: Fit, columns: list[int]) -> tuple[Array, Array]:
+        block = fit.design.take(np.arange(fit.n))
+        shifted = fit.basis.whitening @ self._without(fit, columns).point
+        root, residual = self.working(
+            fit,
+            shifted @ (fit.design.matrix(block) - fit.basis.shift[:, None]),
+            block[Role.RESPONSE],
+        )
+        weight = 1.0 if block.root_weights is None else block.root_weights
+        return root * weight, residual * weight  # type: ignore[operator]
+
+    def losses(self, linear: Array, response: Array) -> Array:
+        return 2 * logistic_parts(linear, response)[2]
+
+    def misfit(self, fit: Fit, deviance: float) -> float:
+        return deviance
+
+    def statistics(self, fit: Fit) -> dict[str, float]:
+        return {
+            "r_squared": 1 - fit.deviance / fit.null_deviance,  # McFadden's
+            "deviance": fit.deviance,
+            "null_deviance": fit.null_deviance,
+            "events": int(fit.design.whole(Role.RESPONSE).sum()),
+            **criteria(-fit.deviance / 2, fit.rank, fit.n),
+        }
+
+    def profile(self, fit: Fit, column: int, level: float) -> tuple[float, float, float, float]:
+        """A coefficient's profile-likelihood bounds, and its likelihood-ratio z and p-value."""
+        direction = fit.directions[column]
+        length, target = float(np.linalg.norm(direction)), chi2_critical(level, 1) ** 0.5
+        unit, ends = orthonormal(direction[None]), []
+        for sign in (-1, 1):
+            distance, point = target, fit.effects
+            for _ in range(60):  # Newton's method on the root of the deviance's rise
+                moved = point + unit[0] * (sign * distance - unit[0] @ (point - fit.effects))
+                state = self._constrained(fit, moved, unit)
+                root = max(state.objective - fit.deviance, 1e-12) ** 0.5
+                step = (target - root) * root / max(-sign * float(unit[0] @ state.score), 1e-12)
+                distance, point = (
+                    float(np.clip(distance + step, distance / 2, distance * 2)),
+                    state.point,
+                )
+                if abs(step) < 1e-6:
+                    break
+            ends.append(fit.coefficients[column] + sign * distance * length)
+        rise = max(self._constrained(fit, 0 * fit.effects, unit).objective - fit.deviance, 0.0)
+        return (
+            ends[0],
+            ends[1],
+            float(np.sign(fit.coefficients[column]) * rise**0.5),
+            float(chi2_p_value(rise, 1)),
+        )

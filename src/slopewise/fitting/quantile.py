@@ -1,0 +1,235 @@
+"""Least absolute deviations and other quantiles: the exact minimiser, as R's `quantreg::rq`."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from slopewise.design.blocks import Role
+from slopewise.design.design import Design
+from slopewise.document import formats
+from slopewise.errors import Caution, SlopewiseError
+from slopewise.fitting.common import aliasing_notices, criteria, numeric_response, project
+from slopewise.fitting.fit import Fit, Target
+from slopewise.numerics import Array
+from slopewise.numerics.factorisation import column_dots, complement, orthonormal
+
+_MAX_VALUES = 500_000_000
+_DIRECT_ROWS = 3_000
+
+
+def check_loss(residual: Array, weights: Array, tau: float) -> float:
+    return float((residual * (tau - (residual < 0))) @ weights)
+
+
+def untied(residual: Array) -> Array:
+    """Residuals moved by a billionth of their typical size, so that no vertex is degenerate."""
+    sizes = np.abs(residual[:: max(1, len(residual) // 1000)])
+    typical = np.median(sizes[sizes > 1e-12 * sizes.max()]) if sizes.any() else 1.0
+    return residual + np.random.default_rng(0).uniform(-1e-9, 1e-9, len(residual)) * typical
+
+
+def _vertex(z: Array, residual: Array, weights: Array, tau: float) -> tuple[Array, Array]:
+    """The optimal basis and move. A large problem keeps only the rows near a sample's solution,
+    sums the rest by side (Portnoy and Koenker, 1997), and then checks that they stayed there."""
+    from slopewise.numerics import simplex  # Numba is slow to import
+
+    rank, n = z.shape
+    basis, moved = np.empty(rank, np.int64), np.zeros(rank)
+    every = int(n / (0.7 * (rank * n) ** (2 / 3)))
+    if n > _DIRECT_ROWS and every > 1:
+        rough = _vertex(
+            np.ascontiguousarray(z[:, ::every]), residual[::every], weights[::every], tau
+        )[1]
+        left = residual - rough @ z
+        distance, near, count = (
+            np.abs(left) / np.sqrt(column_dots(z, z) + 1e-300),
+            np.zeros(n, bool),
+            n // every,
+        )
+        while count < n:
+            near |= distance <= np.partition(distance, count)[count]
+            rows = np.flatnonzero(near)
+            outside = z @ (weights * (tau - (left <= 0)) * ~near)
+            status = simplex.descend(
+                z.take(rows, axis=1), left[rows], weights[rows], tau, outside, basis, moved
+            )
+            crossed = ((left - moved @ z > 0) != (left > 0)) & ~near
+            if status == simplex.OPTIMAL and basis.min() >= 0:
+                if not crossed.any():
+                    return rows[basis], rough + moved
+                if crossed.sum() < count / 4:
+                    near |= crossed
+                    rough, left = rough + moved, left - moved @ z
+                    continue
+            count *= 2
+    if (
+        simplex.descend(z, residual.copy(), weights, tau, np.zeros(rank), basis, moved)
+        != simplex.OPTIMAL
+    ):
+        raise SlopewiseError(
+            "The quantile fit did not converge. Look for extreme values in the predictors."
+        )
+    return basis, moved
+
+
+def minimise(z: Array, residual: Array, weights: Array, tau: float) -> tuple[Array, Array]:
+    """The move from the current fit that minimises the loss, and the rows that it fits exactly."""
+    if not len(z):
+        return np.zeros(0), np.zeros(0, int)
+    basis = _vertex(np.ascontiguousarray(z), untied(residual), weights, tau)[0]
+    return np.linalg.solve(z[:, basis].T, residual[basis]), basis
+
+
+def _is_unique(z: Array, residual: Array, weights: Array, tau: float, basis: Array) -> bool:
+    """Whether the loss rises along every edge from the vertex."""
+    tied = np.abs(residual) <= 1e-11 * np.abs(residual).mean()
+    tied[basis] = True
+    edges = np.linalg.inv(z[:, basis])
+    gain, along = edges @ (z @ (weights * (tau - (residual < 0)) * ~tied)), edges @ z[:, tied]
+    up, down = np.maximum(along, 0) @ weights[tied], np.maximum(-along, 0) @ weights[tied]
+    slopes = np.array([(1 - tau) * up + tau * down - gain, tau * up + (1 - tau) * down + gain])
+    return bool(np.all(np.abs(slopes) > 1e-9 * (up + down)))
+
+
+def problem(fit: Fit) -> tuple[Array, Array, Array]:
+    """The whole basis and residuals, which carry the root of each weight, and the other root."""
+    if fit.n * fit.rank > _MAX_VALUES:
+        raise SlopewiseError(
+            f"A quantile fit holds all {fit.n:,} rows in memory at once, which is too many. Fit a "
+            "random sample, or use sw.ols."
+        )
+    both = fit.gather(lambda rows: np.vstack([rows.z, rows.residual]))
+    root = (
+        np.sqrt(fit.design.whole(Role.WEIGHTS))
+        if fit.design.specification.weights
+        else np.ones(fit.n)
+    )
+    return both[:-1], both[-1], root
+
+
+def _null_loss(design: Design, tau: float) -> float:
+    y = design.whole(Role.RESPONSE)
+    weights = design.whole(Role.WEIGHTS) if design.specification.weights else None
+    centre = (
+        np.quantile(y, tau, method="inverted_cdf", weights=weights)
+        if design.formula.intercept
+        else 0.0
+    )
+    return check_loss(y - centre, np.ones(len(y)) if weights is None else weights, tau)
+
+
+@dataclass(frozen=True)
+class Quantile:
+    tau: float = 0.5
+    name: str = "lad"
+    target: Target = "quantile"
+    standard_errors: tuple[str, ...] = ("robust", "classical", "kernel", "nid", "CR1")
+    schemes: tuple[str, ...] = ("pairs", "cluster")
+    refit_cost: float = 100.0
+
+    @property
+    def title(self) -> str:
+        return (
+            "Median regression" if self.tau == 0.5 else f"Regression for the {self.tau:g} quantile"
+        )
+
+    def solve(self, design: Design) -> Fit:
+        notices = numeric_response(design)
+        solution, offset = project(design, refine=False)
+        basis = solution.basis
+
+        def fit_at(shifted: Array, loss: float) -> Fit:
+            coefficients = shifted.copy()
+            coefficients[0] += offset - basis.shift @ shifted
+            df = design.n - basis.rank
+            null = _null_loss(design, self.tau) if loss else 0.0
+            return Fit(
+                design,
+                self,
+                basis,
+                coefficients,
+                shifted,
+                offset,
+                basis.root @ shifted,
+                loss,
+                null,
+                (2 * loss / df) ** 2,
+                df,
+                solution.exact_fit,
+                tuple(notices),
+            )
+
+        z, residual, weights = problem(fit_at(solution.shifted_coefficients, 0.0))
+        shifted = solution.shifted_coefficients
+        for _ in range(2):  # a wild outlier spoils the start, and with it the size of a tie
+            move, rows = minimise(z, residual, weights, self.tau)
+            before, residual = np.abs(residual[:1000]), residual - move @ z
+            shifted = shifted + basis.whitening @ move
+            if np.median(before) <= 100 * np.median(np.abs(residual[:1000])):
+                break
+            z, residual, weights = problem(fit_at(shifted, 0.0))
+        notices += aliasing_notices(design, basis)
+        if solution.exact_fit:
+            notices.append(
+                Caution("The fit is perfect, so standard errors and tests mean nothing.")
+            )
+        elif not _is_unique(z, residual, weights, self.tau, rows):
+            notices.append(
+                "The solution is not unique: other coefficients fit equally well, as with the "
+                "median of an even number of values. This is one of them."
+            )
+        return fit_at(shifted, max(check_loss(residual, weights, self.tau), 1e-300))
+
+    def working(self, fit: Fit, linear: Array, response: Array) -> tuple[Array | None, Array]:
+        return None, response - linear
+
+    def mean(self, linear: Array) -> Array:
+        return linear
+
+    def mean_slope(self, linear: Array) -> Array:
+        return np.ones_like(linear)
+
+    def outcome(self, design: Design, response: str) -> str:
+        return (
+            f"median {response}"
+            if self.tau == 0.5
+            else f"{formats.level(self.tau)} quantile of {response}"
+        )
+
+    def _residuals_without(self, fit: Fit, lost: Array) -> tuple[Array, Array]:
+        z, residual, weights = problem(fit)
+        residual, left = residual + fit.coordinates @ lost.T @ lost @ z, complement(lost) @ z
+        return residual - minimise(left, residual, weights, self.tau)[0] @ left, weights
+
+    def deviance_without(self, fit: Fit, columns: list[int]) -> float:
+        if not columns:
+            return fit.deviance
+        return check_loss(*self._residuals_without(fit, fit.basis.lost_without(columns)), self.tau)
+
+    def scores_without(self, fit: Fit, columns: list[int]) -> tuple[Array, Array]:
+        residual, weights = self._residuals_without(fit, orthonormal(fit.directions[columns]))
+        return weights, weights * signs(residual, self.tau)
+
+    def losses(self, linear: Array, response: Array) -> Array:
+        return (response - linear) * (self.tau - (response < linear))
+
+    def misfit(self, fit: Fit, deviance: float) -> float:
+        return 2 * fit.n * math.log(deviance)
+
+    def statistics(self, fit: Fit) -> dict[str, float]:
+        log_likelihood = fit.n * (math.log(self.tau * (1 - self.tau) * fit.n / fit.deviance) - 1)
+        return {
+            "r_squared": 1 - fit.deviance / fit.null_deviance,  # Koenker and Machado's R1
+            "quantile": self.tau,
+            "loss": fit.deviance,
+            **criteria(log_likelihood, fit.rank, fit.n),
+        }
+
+
+def signs(residual: Array, tau: float) -> Array:
+    """Each row's score. Rows on the line share what makes the scores sum to zero."""
+    on_line = np.abs(residual) <= 1e-10 * np.abs(residual).mean()
+    scores = np.where(on_line, 0.0, tau - (residual < 0))
+    scores[on_line] = np.clip(-scores.sum() / max(on_line.sum(), 1), tau - 1, tau)
+    return scores

@@ -1,0 +1,1 @@
+"""Intervals, tests, ANOVA, predictions, effects and group comparisons."""
