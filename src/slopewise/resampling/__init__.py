@@ -1,0 +1,1 @@
+"""Bootstraps, permutation tests and simulated sampling, on one engine."""

@@ -1,0 +1,391 @@
+"""The result of a bootstrap: draws, intervals, tests and derived quantities."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from slopewise.covariance.base import unit_rows
+from slopewise.document import formats
+from slopewise.document.blocks import Bullets, Column, Document, Table
+from slopewise.document.charts import Chart, Line, Panel
+from slopewise.document.summaries import histogram
+from slopewise.errors import Caution, SlopewiseError, choose, listing, proportion, warn_about
+from slopewise.inference.estimates import Estimates
+from slopewise.numerics import Array
+from slopewise.numerics.distributions import ALTERNATIVES, ratio, t_density
+from slopewise.resampling import intervals, quantities
+from slopewise.resampling.engine import Scheme, checked_reps, checked_seed, run, share_error
+from slopewise.resampling.intervals import Interval
+from slopewise.resampling.quantities import Quantities
+from slopewise.resampling.schemes import choose_method, scheme_for, wild_units
+from slopewise.resampling.wild_sums import NullImposed
+from slopewise.result import Result
+from slopewise.sources.frames import Library, Records, to_frame
+
+INTERVALS = {
+    "t": "symmetric t",
+    "equal_t": "equal-tailed t",
+    "percentile": "percentile",
+    "basic": "basic",
+    "bca": "BCa",
+    "inverted": "inverted test, null imposed",
+}
+_MOST_PANELS = 24
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap(Result):
+    """Draws of the coefficients, or of quantities derived from them, from one set of resamples."""
+
+    estimates: Estimates
+    scheme: Scheme
+    method: str
+    seed: int
+    quantities: Quantities
+    deviations: Array  # quantities x replicates
+    notices: tuple[str, ...] = ()
+    _memo: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def library(self) -> Library:  # type: ignore[override]
+        return self.estimates.library
+
+    @property
+    def reps(self) -> int:
+        return int(self.deviations.shape[1])
+
+    @property
+    def terms(self) -> list[str]:
+        return list(self.quantities.names)
+
+    @property
+    def draws(self) -> Array:
+        """Replicates x terms, NaN where a resample could not estimate a term."""
+        return (self.deviations + self.quantities.values[:, None]).T
+
+    @property
+    def n_singular(self) -> int:
+        """Resamples that could not estimate some term."""
+        return int(np.isnan(self.deviations[np.isfinite(self.quantities.values)]).any(axis=0).sum())
+
+    @property
+    def default_interval(self) -> str:
+        if not self.quantities.linear:
+            return "percentile"
+        return "inverted" if self.method == "wild_cluster" else "t"
+
+    def _studentised(self) -> tuple[Array, Array]:
+        """The data's standard errors and each replicate's t. It replays the same random streams."""
+        if "studentised" not in self._memo:
+            known = np.isfinite(self.quantities.values)
+            units, lengths = (
+                unit_rows(self.quantities.directions[known]),
+                self.quantities.lengths[known],
+            )
+            std_error, statistics = (
+                np.full(len(known), np.nan),
+                np.full(self.deviations.shape, np.nan),
+            )
+            variances = run(
+                lambda b: self.scheme.variances(b, units),
+                self.reps,
+                self.scheme.batch,
+                "t intervals",
+                self.estimates.fit,
+            )
+            observed = self.scheme.observed_variances(units)
+            std_error[known] = np.sqrt(observed) * lengths
+            floor = 1e-16 * observed[:, None] + 1e-300  # a resample can be fitted exactly
+            statistics[known] = ratio(
+                self.deviations[known], np.sqrt(np.maximum(variances, floor)) * lengths[:, None]
+            )
+            self._memo["studentised"] = std_error, statistics
+        return self._memo["studentised"]
+
+    def _interval(self, k: int, kind: str, level: float) -> Interval | None:
+        estimate, usable = float(self.quantities.values[k]), np.isfinite(self.deviations[k])
+        if usable.sum() < 2:
+            return Interval()
+        deviations = self.deviations[k, usable]
+        if self.estimates.fit.exact or np.ptp(deviations) == 0:
+            return None if kind == "bca" else Interval(estimate, estimate, np.nan, 0.0)
+        if kind in ("t", "equal_t"):
+            std_error, statistics = self._studentised()
+            make = intervals.symmetric_t if kind == "t" else intervals.equal_tailed_t
+            return make(estimate, std_error[k], statistics[k, usable], level)
+        if kind == "inverted":
+            return self._inverted(estimate, self.quantities.directions[k], 0.0, "two-sided", level)[
+                0
+            ]
+        if kind == "bca":
+            if "acceleration" not in self._memo:
+                self._memo["acceleration"] = self.quantities.acceleration(
+                    self.estimates.fit, self.method
+                )
+            return intervals.bca(estimate, deviations, self._memo["acceleration"][k], level)
+        return (intervals.basic if kind == "basic" else intervals.percentile)(
+            estimate, deviations, level
+        )
+
+    def _inverted(
+        self, estimate: float, direction: Array, null: float, side: str, level: float
+    ) -> tuple[Interval, float]:
+        units, alpha = wild_units(self.scheme), 1 - level + 1e-12
+        test = NullImposed.of(units, direction / np.linalg.norm(direction), self.reps)
+        std_error = float(units.robust.variances(direction[None])[0] ** 0.5)
+        statistic = float(ratio(estimate - null, std_error))
+        below = np.inf if side == "less" else test.edge(1, alpha, side)
+        above = np.inf if side == "greater" else test.edge(-1, alpha, side)
+        nearer = min(below, above)
+        error = intervals.symmetric_t(
+            0.0, std_error, test.statistics(min(nearer, 1e4)), level
+        ).simulation_error
+        return Interval(
+            estimate - below * std_error,
+            estimate + above * std_error,
+            test.p_value(statistic, side),
+            error,
+        ), statistic
+
+    def summary(
+        self, interval: str | None = None, level: float | None = None
+    ) -> tuple[Records, list[str]]:
+        """The columns of `tidy()`, and what must be said about them."""
+        kind = choose("interval", interval or self.default_interval, INTERVALS)
+        level = self.estimates.level if level is None else proportion("level", level, 0.95)
+        if kind in ("t", "equal_t", "inverted") and not self.quantities.linear:
+            raise SlopewiseError(
+                f"{listing(self.terms)} has no standard error within a resample, which a t interval "
+                "needs. Use interval='percentile', 'basic' or 'bca'."
+            )
+        if (kind, level) in self._memo:
+            return self._memo[kind, level]
+        found = [self._interval(k, kind, level) for k in range(len(self.terms))]
+        notices: list[str] = []
+        if undefined := [name for name, one in zip(self.terms, found) if one is None]:
+            notices.append(
+                Caution(
+                    f"BCa is not defined for {listing(undefined)}: the replicates are all equal, or "
+                    "all on one side of the estimate. The percentile interval stands in."
+                )
+            )
+        rows = [
+            one or self._interval(k, "percentile", level) or Interval()
+            for k, one in enumerate(found)
+        ]
+        usable = [row[np.isfinite(row)] for row in self.deviations]
+        records = {
+            "term": self.terms,
+            "estimate": self.quantities.values,
+            "std_error": np.array([row.std(ddof=1) if len(row) > 1 else np.nan for row in usable]),
+            "bias": np.array([row.mean() if len(row) else np.nan for row in usable]),
+            **{name: np.array([getattr(row, name) for row in rows]) for name in vars(rows[0])},
+            "reps": np.array([len(row) for row in usable]),
+        }
+        self._memo[kind, level] = records, notices
+        return records, notices
+
+    def records(self) -> Records:
+        return self.summary()[0]
+
+    def tidy(self, *, interval: str | None = None, level: float | None = None) -> Any:
+        """One row for each term.
+
+        `interval` is "t" (symmetric), "equal_t", "percentile", "basic", "bca" or, for the wild
+        bootstraps, "inverted". `simulation_error` is the standard error of an interval's ends.
+        """
+        records, notices = self.summary(interval, level)
+        warn_about(notices)
+        return to_frame(records, self.library)
+
+    def test(self, hypothesis: str, *, alternative: str | None = None) -> Any:
+        """A wild bootstrap test with the null imposed, and the interval from inverting it."""
+        wanted, null, sides = quantities.stated(self.estimates.fit, hypothesis)
+        side = choose("alternative", alternative or next(iter(sides), "two-sided"), ALTERNATIVES)
+        estimate = float(wanted.values[0])
+        found, statistic = self._inverted(
+            estimate, wanted.directions[0], null, side, self.estimates.level
+        )
+        row = {
+            "hypothesis": hypothesis,
+            "estimate": estimate,
+            "statistic": statistic,
+            **vars(found),
+        }
+        row["p_value_error"] = float(share_error(found.p_value, self.reps))
+        return to_frame({name: [value] for name, value in row.items()}, self.library)
+
+    def _derived(self, wanted: Quantities, deviations: Array | None = None) -> "Bootstrap":
+        if deviations is None:
+            deviations = _deviations(
+                self.estimates, self.scheme, wanted, checked_reps(self.reps, len(wanted.names))
+            )
+        return replace(self, quantities=wanted, deviations=deviations)
+
+    def contrast(self, *combinations: str) -> "Bootstrap":
+        """The same resamples' draws of linear combinations, such as `"a - b"`."""
+        return self._derived(quantities.combinations(self.estimates.fit, combinations))
+
+    def predict(self, new: Any) -> "Bootstrap":
+        """The same resamples' draws of the linear predictor at each row of `new`."""
+        return self._derived(quantities.predictions(self.estimates.fit, new))
+
+    def r_squared(self) -> "Bootstrap":
+        """The same resamples' draws of R-squared."""
+        if not hasattr(self.scheme, "r_squared"):
+            raise SlopewiseError(
+                "R-squared depends on the spread of the predictors, so it needs a least-squares "
+                "bootstrap that draws rows: method='pairs', 'cluster' or 'block'."
+            )
+        wanted = quantities.r_squared(self.estimates.fit)
+        draws = run(
+            self.scheme.r_squared, self.reps, self.scheme.batch, "R-squared", self.estimates.fit
+        )
+        return self._derived(wanted, draws[None] - wanted.values)
+
+    def apply(
+        self, function: Callable[[Mapping[str, float]], Any], *, name: str | None = None
+    ) -> "Bootstrap":
+        """Draws of `function(coefficients)`, which gives a number or a dict of numbers."""
+        return self._derived(*quantities.applied(self.quantities, self.draws, function, name))
+
+    def describe(self, interval: str | None = None) -> Document:
+        kind = choose("interval", interval or self.default_interval, INTERVALS)
+        found, notices = self.summary(kind)
+        columns = [
+            Column("term", self.terms, "text"),
+            Column("estimate", found["estimate"], "precise"),
+            Column("std error", found["std_error"]),
+            Column(
+                f"{formats.level(self.estimates.level)} interval",
+                list(zip(found["conf_low"], found["conf_high"])),
+                "interval",
+            ),
+            Column("simulation error", [formats.number(e, 2) for e in found["simulation_error"]]),
+            Column("p", found["p_value"], "p"),
+        ]
+        label = self.scheme.label
+        subtitle = f"{self.reps:,} replicates, seed {self.seed}; intervals: {INTERVALS[kind]}"
+        return Document(
+            label[0].upper() + label[1:],
+            [Table(columns), Bullets([*self.notices, *notices])],
+            subtitle,
+        )
+
+    def chart(self, shown: Sequence[int] | Array | None = None) -> Chart:
+        if shown is None:
+            shown = [k for k, name in enumerate(self.terms) if name != "Intercept"] or [0]
+        shown = [k for k in shown if np.isfinite(self.deviations[k]).any()][:_MOST_PANELS]
+        theories = {
+            "classical": self.estimates.using("classical"),
+            self.estimates.covariance.name: self.estimates,
+        }
+        panels = []
+        for k in shown:
+            estimate, first = self.quantities.values[k], not panels
+            bars = histogram(estimate + self.deviations[k], label="bootstrap" * first, trim=0.001)
+            curves = []
+            for name, theory in theories.items() if self.quantities.linear else ():
+                direction = self.quantities.directions[k : k + 1]
+                if std_error := float(theory.covariance.variances(direction)[0] ** 0.5):
+                    df = (
+                        theory.coefficients.df[k]
+                        if self.terms == list(theory.fit.design.names)
+                        else theory.covariance.reference.df(direction)[0]
+                    )
+                    reach = 3 * std_error
+                    x = np.linspace(
+                        min(bars.edges[0], estimate - reach),
+                        max(bars.edges[-1], estimate + reach),
+                        120,
+                    )
+                    ours = theory is self.estimates
+                    density = t_density((x - estimate) / std_error, df) / std_error
+                    curves.append(
+                        Line(
+                            x, density, "fit" if ours else "contrast", name * first, dashed=not ours
+                        )
+                    )
+            panels.append(Panel([bars, *curves], title=self.terms[k], y_ticks=False))
+        caption = f"Histograms of {self.reps:,} replicates of the {self.scheme.label}"
+        return Chart(
+            panels,
+            caption
+            + (", with the curves that theory predicts." if self.quantities.linear else "."),
+        )
+
+
+def _deviations(estimates: Estimates, scheme: Scheme, wanted: Quantities, reps: int) -> Array:
+    units = unit_rows(wanted.directions)
+    lengths = np.where(np.isfinite(wanted.values), wanted.lengths, np.nan)[:, None]
+    return run(
+        lambda batch: scheme.deviations(batch, units) * lengths,
+        reps,
+        scheme.batch,
+        scheme.label,
+        estimates.fit,
+    )
+
+
+def _notices(result: Bootstrap) -> list[str]:
+    fit, reps, notices = result.estimates.fit, result.reps, []
+    lost = np.isnan(result.deviations[fit.kept]).sum(axis=1)
+    if lost.any():
+        names = listing(
+            (fit.design.names[fit.kept[k]] for k in np.argsort(-lost) if lost[k]), most=4
+        )
+        cause = getattr(result.scheme, "failure", "singular, as when a rare level is not drawn")
+        notices.append(
+            Caution(
+                f"{result.n_singular:,} of {reps:,} resamples ({formats.percent(result.n_singular / reps)}) "
+                f"were {cause}. They give no value for {names}, whose results use the other resamples."
+            )
+        )
+    borrowing = (
+        result.estimates.using("HC2").covariance.borrowing
+        if result.method == "pairs" and hasattr(result.scheme, "robust")
+        else None
+    )
+    if borrowing and len(borrowing.rows):
+        notices.append(
+            f"Resampling cannot vary a row of leverage 1, so the draws of {borrowing.terms(fit)} spread "
+            "too little. Their t intervals allow for that; the other kinds do not."
+        )
+    if fit.exact:
+        notices.append(
+            Caution(
+                "The fit is perfect, so all replicates are equal and the intervals have no width."
+            )
+        )
+    if result.method in ("residual", "parametric"):
+        notices.append(
+            "This scheme assumes equal variance, so agreeing with the classical interval proves nothing."
+        )
+    if (reps + 1) * (1 - result.estimates.level) < 5:
+        notices.append(
+            Caution(f"{reps} replicates are too few to place an interval's ends. Use 999 or more.")
+        )
+    return notices
+
+
+def bootstrap(
+    estimates: Estimates,
+    method: str | None,
+    reps: int,
+    seed: Any,
+    weights: str | None = None,
+    block_length: int | None = None,
+) -> Bootstrap:
+    fit = estimates.fit
+    method, seed = choose_method(fit, method), checked_seed(seed)
+    reps = checked_reps(reps, len(fit.coefficients))
+    scheme, wanted = (
+        scheme_for(estimates, method, seed, weights, block_length),
+        quantities.coefficients(fit),
+    )
+    result = Bootstrap(
+        estimates, scheme, method, seed, wanted, _deviations(estimates, scheme, wanted, reps)
+    )
+    return replace(result, notices=tuple(_notices(result)))

@@ -1,0 +1,150 @@
+"""Running replicates in batches, on all cores, in bounded memory."""
+
+import contextlib
+import secrets
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+import numpy as np
+
+from slopewise.errors import SlopewiseError, whole_number
+from slopewise.fitting.fit import Fit
+from slopewise.numerics import Array
+from slopewise.numerics.parallel import map_ordered, spans
+
+DEFAULT_REPS = 9_999
+MAX_REPS = 10_000_000
+_MAX_DRAWS = 200_000_000
+_MAX_VALUES = 400_000_000
+_QUIET_SECONDS = 1.0
+_TIE = 1e-9
+
+
+class Scheme(Protocol):
+    """One way to make replicates. `units` are directions of length 1 in the fit's basis."""
+
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def batch(self) -> int:
+        """Replicates to make at once. It must not depend on the number of threads."""
+
+    def deviations(self, replicates: Array, units: Array) -> Array:
+        """Each replicate's estimate minus the fit's, as units x replicates."""
+
+    def variances(self, replicates: Array, units: Array) -> Array:
+        """Each replicate's own estimate of its variance."""
+
+    def observed_variances(self, units: Array) -> Array:
+        """The same estimate, from the data."""
+
+
+def checked_seed(seed: Any) -> int:
+    if seed is None:
+        return secrets.randbits(32)
+    if isinstance(seed, np.random.Generator):
+        return int(seed.integers(2**32))
+    return whole_number("seed", seed, 0, 2**63 - 1)
+
+
+def checked_reps(reps: object, width: int) -> int:
+    count = whole_number("reps", reps, 2, MAX_REPS)
+    if count * width > _MAX_DRAWS:
+        raise SlopewiseError(
+            f"{count:,} replicates of {width:,} values pass the limit of {_MAX_DRAWS:,} draws. "
+            f"Use reps={_MAX_DRAWS // width} or fewer."
+        )
+    return count
+
+
+def require_memory(fit: Fit, values: int) -> None:
+    if values > _MAX_VALUES:
+        raise SlopewiseError(
+            f"Resampling {fit.n:,} rows in this way needs about {values * 8 / 1e9:.0f} GB. At this "
+            "size tidy() and test() give the same answer; or use fewer coefficients."
+        )
+
+
+def affordable_reps(work_each: float, budget: float) -> int:
+    """The usual number of replicates, or for a large job the most that fit; 0 if even 199 do not."""
+    return next(
+        (reps for reps in (DEFAULT_REPS, 1_999, 999, 399, 199) if reps * work_each <= budget), 0
+    )
+
+
+def batch_size(values_each: int, room: int = 250_000, fewest: int = 1) -> int:
+    """A multiple of the solver's lanes where there is room."""
+    size = max(room // max(values_each, 1), fewest)
+    return min(size - size % 32 if size >= 32 else size, 4_096)
+
+
+@contextlib.contextmanager
+def _progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar on standard error, once a run has proved long and someone is watching."""
+    started, bars = time.monotonic(), []
+    watched = (sys.stderr is not None and sys.stderr.isatty()) or "ipykernel" in sys.modules
+    with contextlib.ExitStack() as stack:
+
+        def update(done: int) -> None:
+            if (
+                not bars
+                and watched
+                and done < total
+                and time.monotonic() - started > _QUIET_SECONDS
+            ):
+                from rich.console import Console  # slow to import
+                from rich.markup import escape
+                from rich.progress import Progress
+
+                bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+                bars.append((bar, bar.add_task(escape(label), total=total)))
+            for bar, task in bars:
+                bar.update(task, completed=done)
+
+        yield update
+
+
+def run(
+    work: Callable[[Array], Array],
+    reps: int,
+    batch: int,
+    label: str,
+    fit: Fit | None = None,
+    *,
+    serial: bool = False,
+) -> Array:
+    """`work` gives a column for each replicate that it is passed.
+
+    Threads take batches or, if `work` folds over a `fit` of many blocks, the blocks.
+    """
+    parts = spans(reps, batch)
+    serial = serial or (fit is not None and fit.n > 4 * fit.design.block_rows)
+    results = (map if serial else map_ordered)(
+        lambda part: work(np.arange(part.start, part.stop)), parts
+    )
+    out = np.empty(0)
+    with _progress(label, reps) as update:
+        for result, part in zip(results, parts):
+            if part.start == 0:
+                out = np.empty((*result.shape[:-1], reps))
+            out[..., part] = result
+            update(part.stop)
+    return out
+
+
+def tail_count(draws: Array, observed: float) -> int:
+    """How many draws reach `observed`. One that differs only by rounding is a tie."""
+    slack = _TIE * max(abs(observed), 1.0) if np.isfinite(observed) else 0.0
+    return int(np.count_nonzero(draws >= observed - slack))
+
+
+def simulated_p(count: Any, reps: Any) -> Any:
+    """The data count as one more replicate, so the p-value is never 0."""
+    return (count + 1) / (reps + 1)
+
+
+def share_error(share: Any, reps: Any) -> Any:
+    return np.sqrt(share * (1 - share) / reps)
