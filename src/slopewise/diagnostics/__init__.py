@@ -1,0 +1,1 @@
+"""Conditions with their consequences, and the rows that sway a fit."""

@@ -1,0 +1,84 @@
+"""Finding groups of outliers that hide each other from one-row-at-a-time measures.
+
+Least trimmed squares (Rousseeuw and Van Driessen, 2006) finds the main cloud. Every row that a
+fit to the cloud could plausibly have produced is then let back in.
+"""
+
+import numpy as np
+
+from slopewise.fitting.fit import Fit
+from slopewise.numerics import Array
+from slopewise.numerics.distributions import normal_quantile, t_critical
+from slopewise.numerics.factorisation import column_dots
+
+_KEPT_SHARE = 0.75
+_SEARCH_ROWS, _STARTS = 1_500, 24
+
+
+def _fit_to(z: Array, residual: Array, inside: Array) -> tuple[Array, Array]:
+    """The move that fits the rows `inside`, and the inverse cross-products. A trace of ridge
+    leaves alone any direction that those rows do not reach."""
+    own = z[:, inside]
+    inverse = np.linalg.inv(own @ own.T + 1e-9 * len(own.T) / len(z.T) * np.eye(len(z)))
+    return inverse @ (own @ residual[inside]), inverse
+
+
+def _trimmed(z: Array, residual: Array) -> Array:
+    """The move to the fit whose smallest squared residuals have the least sum."""
+    rank, n = z.shape
+    count, random = max(int(_KEPT_SHARE * n), (n + rank + 1) // 2), np.random.default_rng(0)
+    centre = np.median(z, axis=1, keepdims=True)
+    remoteness = np.square(
+        (z - centre) / (np.abs(z - centre).mean(axis=1, keepdims=True) + 1e-12)
+    ).sum(axis=0)
+    starts = [np.arange(n), np.argsort(remoteness)[: (n + rank + 1) // 2]]
+    starts += [
+        random.choice(n, min(rank + 1, n), replace=False)
+        for _ in range(_STARTS if rank <= 8 else 0)
+    ]
+
+    def concentrate(inside: Array, steps: int) -> tuple[float, Array, Array]:
+        for _ in range(steps):
+            move = _fit_to(z, residual, inside)[0]
+            squares = np.square(residual - move @ z)
+            inside = np.argpartition(squares, count - 1)[:count]
+        return float(squares[inside].sum()), inside, move
+
+    leaders = sorted((concentrate(start, 2) for start in starts), key=lambda found: found[0])[:3]
+    return min((concentrate(found[1], 6) for found in leaders), key=lambda found: found[0])[2]
+
+
+def outlying_group(fit: Fit) -> Array:
+    """The kept rows that a least-squares fit to the main cloud marks as outliers."""
+    if fit.df_residual < 8 or fit.exact or fit.rank > 150:
+        return np.zeros(0, int)
+    search = fit.sample(max(_SEARCH_ROWS, 20 * fit.rank))
+    move = _trimmed(search.z, search.residual)
+    rows = fit.sample(20_000)
+    z, residual = rows.z, rows.residual
+    left = np.abs(residual - move @ z)
+    inside = left <= max(
+        2.5 * np.quantile(left, _KEPT_SHARE) / normal_quantile((1 + _KEPT_SHARE) / 2),
+        np.sort(left)[fit.rank + 3],
+    )
+    for _ in range(20):
+        move, inverse = _fit_to(z, residual, inside)
+        left, df = residual - move @ z, inside.sum() - fit.rank
+        limit = (
+            t_critical(1 - 0.05 / fit.n, df) * np.sqrt(np.square(left[inside]).sum() / df)
+            + 1e-9 * np.abs(residual).mean()
+        )
+        plausible = inside | (np.abs(left) <= limit * np.sqrt(1 + column_dots(inverse @ z, z)))
+        if plausible.sum() == inside.sum():
+            break
+        inside = plausible
+    if rows.block.size == fit.n:
+        return np.flatnonzero(~inside)
+    return np.flatnonzero(
+        fit.gather(
+            lambda r: (
+                np.abs(r.residual - move @ r.z)
+                > limit * np.sqrt(1 + column_dots(inverse @ r.z, r.z))
+            )
+        )
+    )

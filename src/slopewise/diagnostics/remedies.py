@@ -1,0 +1,72 @@
+"""Trying each suggested formula, to see whether it helps."""
+
+import contextlib
+from dataclasses import dataclass, replace
+
+from slopewise.design.blocks import Role
+from slopewise.design.build import build_design
+from slopewise.diagnostics.conditions import Checks, check
+from slopewise.diagnostics.findings import Study
+from slopewise.errors import SlopewiseError
+from slopewise.fitting.fit import Fit
+from slopewise.formula.terms import parse_formula
+from slopewise.selection.boxcox import boxcox, original_scale_r_squared
+
+_MOST_CELLS = 3_000_000
+
+
+@dataclass(frozen=True)
+class Attempt:
+    what: str
+    formula: str
+    r_squared: float  # for least squares, on the scale of the untransformed response
+    checks: Checks
+
+
+def _attempt(what: str, checks: Checks) -> Attempt:
+    fit = checks.estimates.fit
+    share = (
+        original_scale_r_squared(fit)
+        if fit.estimator.target == "mean"
+        else 1 - fit.deviance / fit.null_deviance
+    )
+    return Attempt(what, str(fit.design.formula), share, checks)
+
+
+def _refit(fit: Fit, formula: str) -> Fit:
+    design = build_design(
+        replace(fit.design.specification, formula=parse_formula(formula)), fit.design.table
+    )
+    if design.formula.response == fit.design.formula.response:  # keep the coding of an event
+        design = replace(
+            design.with_response(fit.design.whole(Role.RESPONSE)), response=fit.design.response
+        )
+    return fit.estimator.solve(design)
+
+
+def try_remedies(checks: Checks, study: Study) -> list[Attempt]:
+    """The model as it is, then each refit that the checks point to; nothing if they point to none."""
+    estimates, fit = checks.estimates, checks.estimates.fit
+    found = {
+        finding.condition: finding
+        for finding in checks.findings
+        if finding.verdict in ("serious", "minor")
+    }
+    if fit.n * fit.rank > _MOST_CELLS:
+        return []
+    formulas = {}
+    if "linearity" in found and " ~ " in found["linearity"].code:
+        formulas["With the curve"] = found["linearity"].code
+    scale_may_help = (
+        any(f.code == "m.boxcox()" for f in found.values()) or "equal_variance" in checks.serious
+    )
+    with contextlib.suppress(SlopewiseError):
+        if scale_may_help and (power := boxcox(fit, estimates.level)).formula != str(
+            fit.design.formula
+        ):
+            formulas["On another scale"] = power.formula
+    attempts = []
+    for what, formula in formulas.items():
+        with contextlib.suppress(SlopewiseError):
+            attempts.append(_attempt(what, check(estimates.refitted(_refit(fit, formula)), study)))
+    return [_attempt("As fitted", checks), *attempts] if attempts else []

@@ -1,0 +1,183 @@
+"""Whether the errors' spread is the same everywhere, and the fitted function if it is not."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from slopewise.covariance.base import unit_rows
+from slopewise.design.blocks import Role
+from slopewise.diagnostics.evidence import variance_tests
+from slopewise.diagnostics.findings import Finding, Measure, graded
+from slopewise.diagnostics.linearity import dependent_units
+from slopewise.document import formats
+from slopewise.document.blocks import Column, Document, Paragraph, Table
+from slopewise.document.charts import Band, Chart, Panel, Points
+from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.spread import VarianceFunction, spread_columns
+from slopewise.inference.estimates import Estimates
+from slopewise.numerics import Array
+from slopewise.numerics.distributions import f_p_value, normal_cdf, ratio
+from slopewise.numerics.factorisation import orthonormal
+from slopewise.numerics.smoothing import smooth
+from slopewise.numerics.spread import Scores
+from slopewise.result import Result
+from slopewise.sources.frames import Library, Records
+
+
+def _trend_p_value(fit: Fit, rows: Rows, residual: Array) -> float:
+    """Glejser's test in Im's (2000) form, which skewed errors do not fool, one column at a time."""
+    free = rows.slack < np.inf
+    adjusted = (residual / np.sqrt(rows.slack))[free]
+    size = np.abs(adjusted) - np.sign(adjusted).mean() * adjusted
+    size -= size.mean()
+    units, p_values = dependent_units(fit, rows), []
+    for column in spread_columns(fit, rows.block)[:, free]:
+        scores = Scores.of(column)
+        score = np.interp(column, scores.values, scores.scores)
+        for features in [[score], [score, np.abs(score)]][: min(len(scores.values) - 1, 2)]:
+            basis = orthonormal(np.array(features) - np.mean(features, axis=1, keepdims=True))
+            effects, df = basis @ size, len(size) - 1 - len(basis)
+            noise = (size @ size - effects @ effects) / max(df, 1)
+            if units is not None:
+                sums = np.array(
+                    [np.bincount(units[free], line) for line in basis * (size - effects @ basis)]
+                )
+                noise, df = max(noise, np.square(sums).sum() / len(basis)), int(units.max())
+            p_values.append(
+                f_p_value(
+                    float(ratio(effects @ effects / len(basis), noise)), len(basis), max(df, 1)
+                )
+            )
+    return min(1.0, min(p_values, default=1.0) * max(1, 0.75 * len(p_values)))
+
+
+def equal_variance(
+    estimates: Estimates, rows: Rows, residual: Array, spread: VarianceFunction
+) -> Finding:
+    fit, sd = estimates.fit, spread.sd(rows.block)
+    if fit.df_residual < 5:
+        return Finding(
+            "equal_variance", "not_assessed", "There are too few rows to compare spreads."
+        )
+    quiet, loud = np.quantile(sd, [0.05, 0.95])
+    along = np.square(unit_rows(fit.directions[fit.slopes]) @ rows.z)
+    true_over_classical = np.sqrt(ratio(along @ sd**2, along.sum(axis=1)) / np.mean(sd**2))
+    worst = int(np.nan_to_num(np.abs(np.log(true_over_classical))).argmax())
+    off, p_value = float(true_over_classical[worst]), _trend_p_value(fit, rows, residual)
+    measures = [
+        *(variance_tests(fit) if fit.estimator.target == "mean" else []),
+        Measure("spread ratio", loud / quiet, p_value, "all"),
+    ]
+    verdict = graded(
+        p_value < 0.015 and (loud / quiet >= 2.5 or abs(np.log(off)) >= np.log(1.25)),
+        p_value < 0.05 and (loud / quiet >= 1.5 or abs(np.log(off)) >= np.log(1.1)),
+    )
+    if verdict == "no_concern":
+        return Finding(
+            "equal_variance",
+            verdict,
+            "The spread shows no clear change that would matter.",
+            measures=measures,
+        )
+    classical = estimates.using("classical").coefficients.std_error[fit.slopes]
+    own = estimates.coefficients.std_error[fit.slopes] / classical
+    if not estimates.is_classical and not (
+        fit.design.specification.cluster or fit.design.specification.time
+    ):
+        worst = int(np.abs(np.log(own)).argmax())
+        off = float(own[worst])
+    name = fit.design.names[fit.slopes[worst]]
+    size = f"The errors' spread runs from about {formats.number(quiet, 2)} to {formats.number(loud, 2)}, a factor of {loud / quiet:.1f}."
+    error = (
+        f"{formats.percent(abs(1 / off - 1))} too {'small' if off > 1 else 'large'}"
+        if abs(off - 1) > 0.03
+        else "about right all the same"
+    )
+    covers = 2 * normal_cdf(1.96 * np.sqrt(np.mean(sd**2)) / loud) - 1
+    consequence = (
+        f"The classical standard error of {name} is {error}, and a textbook 95% prediction interval "
+        f"would cover about {formats.percent(covers)} where the spread is widest."
+    )
+    if estimates.is_classical:
+        robust = fit.estimator.standard_errors[0]
+        return Finding(
+            "equal_variance",
+            verdict,
+            size,
+            consequence,
+            "Use errors that allow for it:",
+            f'm.with_se("{robust}")',
+            measures,
+        )
+    remedy, code = (
+        ("A weighted refit can be more precise:", "m.reweighted()")
+        if fit.estimator.target == "mean"
+        else ("", "")
+    )
+    return Finding(
+        "equal_variance", verdict, size, consequence, remedy, code, measures, allowed_for=True
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class FittedSpread(Result):
+    """The fitted standard deviation sigma(x) of each row's error."""
+
+    fit: Fit
+    fitted: Array
+    residual: Array
+    sd: Array
+    library: Library
+
+    @classmethod
+    def of(cls, spread: VarianceFunction) -> "FittedSpread":
+        fit = spread.fit
+        fitted, residual, sd = fit.gather(
+            lambda rows: np.array(
+                [
+                    rows.linear,
+                    rows.unweighted,
+                    spread.sd(rows.block) / (1.0 if rows.root is None else rows.root),
+                ]
+            )
+        )
+        return cls(fit, fitted, residual, sd, fit.design.table.library)
+
+    def records(self) -> Records:
+        return {
+            "row": self.fit.design.row_labels(),
+            "fitted": self.fitted,
+            "sigma": self.sd,
+            "weight": np.mean(self.sd**2) / self.sd**2,
+        }
+
+    def weights_by_position(self) -> Array:
+        weights = np.ones(self.fit.design.table.size)
+        weights[self.fit.design.whole(Role.POSITION)] = self.records()["weight"]
+        return weights
+
+    def describe(self) -> Document:
+        fifths = [part for part in np.array_split(np.argsort(self.fitted), 5) if len(part)]
+        columns = [
+            Column(
+                "fitted values",
+                [(self.fitted[p].min(), self.fitted[p].max()) for p in fifths],
+                "interval",
+            ),
+            Column("fitted sigma", [np.sqrt(np.mean(self.sd[p] ** 2)) for p in fifths]),
+            Column("residual SD", [np.sqrt(np.mean(self.residual[p] ** 2)) for p in fifths]),
+        ]
+        note = Paragraph("m.reweighted() refits with weights of 1 / sigma^2.", "note")
+        return Document(f"Fitted spread of {self.fit.design.response.name}", [Table(columns), note])
+
+    def chart(self) -> Chart:
+        shown = self.fit.design.sampled_rows(4_000)
+        grid, band = smooth(self.fitted[shown], self.sd[shown])
+        marks = [
+            Band(grid, -2 * band, 2 * band, label="two fitted SDs"),
+            Points(self.fitted[shown], self.residual[shown]),
+        ]
+        return Chart(
+            [Panel(marks, "fitted value", "residual")],
+            "Residuals with the fitted spread as a band.",
+        )

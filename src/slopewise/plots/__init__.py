@@ -1,0 +1,1 @@
+"""Fits as charts. A large table is shown by a fixed sample, plus its most extreme rows."""

@@ -1,0 +1,1 @@
+"""Choosing a transform or a set of terms."""

@@ -1,0 +1,290 @@
+"""The power of the response that suits the regression best (Box and Cox, 1964), as `MASS::boxcox`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from slopewise.design.blocks import Role
+from slopewise.design.build import build_design
+from slopewise.document import formats
+from slopewise.document.blocks import Block, Bullets, Code, Column, Document, Paragraph, Table
+from slopewise.document.charts import Chart, Line, Panel, Rule
+from slopewise.errors import SlopewiseError, choose
+from slopewise.fitting.fit import Fit, Rows
+from slopewise.formula.syntax import Call, Constant, Name, Node, parse_expression
+from slopewise.inference.response_mean import ResponseMean
+from slopewise.inference.scales import response_scale
+from slopewise.numerics import Array
+from slopewise.numerics.distributions import chi2_critical
+from slopewise.numerics.factorisation import row_dots
+from slopewise.numerics.powers import box_cox, yeo_johnson
+from slopewise.result import Result
+from slopewise.sources.frames import Library, Records
+
+_INTERPRETABLE = (-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0)
+_PREDICTOR_POWERS = {-1.0: "I(1 / {})", 0.0: "log({})", 0.5: "sqrt({})", 2.0: "I({}^2)"}
+_WIDEST, _NODES = 3.0, 13
+_FAMILIES = {"boxcox": ("Box-Cox", box_cox), "yeojohnson": ("Yeo-Johnson", yeo_johnson)}
+
+
+def original_response(fit: Fit) -> Array:
+    """The response with any transform undone."""
+    scale = response_scale(fit)
+    if (
+        isinstance(scale.original, Name)
+        and (scale.original.name, "natural") in fit.design.chunks[0]
+    ):
+        return fit.design.whole((scale.original.name, "natural")).astype(float, copy=False)
+    return scale.back(fit.design.whole(Role.RESPONSE))
+
+
+def original_scale_r_squared(fit: Fit) -> float:
+    """The share of the untransformed response's variation that the fitted means account for."""
+    y = original_response(fit)
+    try:
+        fitted = ResponseMean.of(fit).at(fit.gather(lambda rows: rows.linear))
+    except SlopewiseError:
+        return np.nan
+    weights = fit.design.whole(Role.WEIGHTS) if fit.design.specification.weights else None
+    about_mean = y - np.average(y, weights=weights)
+    return float(
+        1
+        - np.average((y - fitted) ** 2, weights=weights)
+        / np.average(about_mean**2, weights=weights)
+    )
+
+
+def _profiler(fit: Fit, y: Array, family: str) -> Callable[[Array], Array]:
+    """The profile log-likelihood, up to a constant, at many powers in one pass over the rows."""
+    if family == "boxcox":  # dividing by the geometric mean makes the Jacobian 1
+        logs, jacobian = np.log(y) - np.log(y).mean(), 0.0
+    else:
+        logs, jacobian = y, float(np.sum(np.sign(y) * np.log1p(np.abs(y))))
+
+    def transformed(values: Array, powers: Array) -> Array:
+        if family != "boxcox":
+            return np.array(
+                [yeo_johnson(values, power) - yeo_johnson(y[:1], power) for power in powers]
+            )
+        safe = np.where(powers == 0, 1e-30, powers)[:, None]
+        return np.expm1(np.clip(safe * values, -150, 150)) / safe
+
+    def profile(powers: Array) -> Array:
+        def step(rows: Rows) -> tuple[Array, Array]:
+            values = transformed(logs[rows.place], powers) * (
+                1.0 if rows.root is None else rows.root
+            )
+            return row_dots(values, values), values @ rows.z.T
+
+        total, effects = fit.fold(step)
+        residual = np.maximum(total - row_dots(effects, effects), 1e-14 * total)
+        return (powers - 1) * jacobian - fit.n / 2 * np.log(residual)
+
+    return profile
+
+
+def _peak(profile: Callable[[Array], Array], drop: float) -> tuple[Array, Array]:
+    """The profile on a fine grid that spans its peak, down to well below `drop`."""
+    from scipy.interpolate import CubicSpline  # slow to import
+
+    low, high = -_WIDEST, _WIDEST
+    for _ in range(6):
+        nodes = np.linspace(low, high, _NODES)
+        powers = np.linspace(low, high, 4001)
+        heights = CubicSpline(nodes, profile(nodes))(powers)
+        near, gap = powers[heights >= heights.max() - 2.5 * drop], nodes[1] - nodes[0]
+        if near[-1] - near[0] > 6 * gap:
+            break
+        low, high = max(near[0] - gap / 4, -_WIDEST), min(near[-1] + gap / 4, _WIDEST)
+    return powers, heights - heights.max()
+
+
+def _rounded(power: float, low: float, high: float) -> float:
+    if low <= 1 <= high:
+        return 1.0
+    nearest = min(_INTERPRETABLE, key=lambda p: (not low <= p <= high, abs(p - power)))
+    return nearest if low <= nearest <= high or abs(nearest - power) <= 0.15 else round(power, 1)
+
+
+def _powered(node: Node, power: float, family: str) -> Node:
+    if power == 1:
+        return node
+    if family == "boxcox" and power in (0, 0.5):
+        return Call("log" if power == 0 else "sqrt", (node,))
+    return Call(family, (node, Constant(power, f"{power:g}")))
+
+
+def predictor_powers(fit: Fit, enough: Mapping[str, float] | None = None) -> dict[Node, Node]:
+    """For each plain positive predictor, a power that would clearly fit better in its place.
+
+    `enough` gives, by name, the share of the residual variation that it must remove.
+    """
+    design = fit.design
+    found: dict[Node, Node] = {}
+    rows = fit.sample(20_000)
+    z, size = fit.span(rows), rows.block.size
+    for term in design.formula.terms:
+        (node, *others), column = term.variables, design.coding.spans[term].start
+        if (
+            others
+            or not isinstance(node, Name)
+            or design.encoding.variables[node].levels
+            or fit.basis.aliased[column]
+        ):
+            continue
+        x = rows.block[node.name]
+        if (
+            design.whole(node.name).min() <= 0
+            or len(np.unique(x)) < 5
+            or sum(node.name in t.columns for t in design.formula.terms) > 1
+        ):
+            continue
+        # Work in the plane that is left when the other predictors are taken out.
+        own = np.linalg.lstsq(rows.z @ rows.z.T, fit.directions[column], rcond=None)[0] @ rows.z
+        own /= np.linalg.norm(own)
+        residual = rows.residual - (z @ rows.residual) @ z
+        partial = residual + own * (own @ (fit.coordinates @ rows.z + rows.residual))
+        tried = np.array([box_cox(x / np.median(x), power) for power in _PREDICTOR_POWERS]) * (
+            1.0 if rows.root is None else rows.root
+        )
+        tried -= tried @ z.T @ z - np.outer(tried @ own, own)
+        left = partial @ partial - (tried @ partial) ** 2 / row_dots(tried, tried).clip(1e-300)
+        if left.min() < (residual @ residual) * min(
+            1 - (enough or {}).get(node.name, 0.01), np.exp(-8 / size)
+        ):
+            found[node] = parse_expression(
+                list(_PREDICTOR_POWERS.values())[left.argmin()].format(node)
+            )
+    return found
+
+
+@dataclass(frozen=True, repr=False)
+class BoxCox(Result):
+    """`formula` has the response at the `rounded` power, ready to refit."""
+
+    power: float
+    conf_low: float
+    conf_high: float
+    rounded: float
+    formula: str
+    family: str
+    predictor_powers: dict[str, str]  # a better form for some predictors, under that response
+    r_squared_before: float  # both on the scale of the untransformed response
+    r_squared_after: float
+    profile: tuple[Array, Array]
+    response: str
+    level: float
+    library: Library
+    notices: tuple[str, ...] = ()
+
+    def records(self) -> Records:
+        names = (
+            "power",
+            "conf_low",
+            "conf_high",
+            "rounded",
+            "formula",
+            "family",
+            "r_squared_before",
+            "r_squared_after",
+        )
+        return {name: [getattr(self, name)] for name in names}
+
+    def describe(self) -> Document:
+        columns = [
+            Column("best power", [self.power], "fixed"),
+            Column(
+                f"{formats.level(self.level)} interval",
+                [f"{self.conf_low:.3f} to {self.conf_high:.3f}"],
+            ),
+            Column("rounded", [f"{self.rounded:g}"]),
+            Column("R-squared before", [self.r_squared_before]),
+            Column("R-squared after", [self.r_squared_after]),
+        ]
+        advice = (
+            f"{self.response} needs no transform:" if self.rounded == 1 else "The formula to refit:"
+        )
+        powers = [
+            f"{new} would fit better than {old}." for old, new in self.predictor_powers.items()
+        ]
+        scale = f"Both R-squared values are on the scale of {self.response} itself, so they can be compared."
+        blocks: list[Block] = [
+            Table(columns),
+            Paragraph(advice),
+            Code(self.formula),
+            Bullets([*powers, scale, *self.notices]),
+        ]
+        return Document(f"{_FAMILIES[self.family][0]} power for {self.response}", blocks)
+
+    def chart(self) -> Chart:
+        powers, heights = self.profile
+        drop = chi2_critical(self.level, 1) / 2
+        shown = np.flatnonzero(heights > -3 * drop)[::10]
+        ends = [Rule(end, vertical=True) for end in (self.conf_low, self.conf_high)]
+        marks = [
+            Rule(-drop),
+            *ends,
+            Line(powers[shown], heights[shown]),
+            Rule(self.power, True, "contrast", "best power"),
+        ]
+        panel = Panel(marks, f"power of {self.response}", "log-likelihood, from its peak")
+        return Chart(
+            [panel],
+            f"The profile likelihood of the power, with its {formats.level(self.level)} interval.",
+        )
+
+
+def boxcox(fit: Fit, level: float, family: str | None = None) -> BoxCox:
+    if fit.estimator.target != "mean":
+        raise SlopewiseError(
+            f"Box-Cox chooses a scale for a least-squares response, so it does not apply to "
+            f"sw.{fit.estimator.name}. Use check() to look for curvature in the predictors."
+        )
+    y, scale, notices = original_response(fit), response_scale(fit), []
+    if not fit.design.formula.intercept or not np.any((y > y.min()) & (y < y.max())):
+        raise SlopewiseError(
+            "Box-Cox needs an intercept, and a response with more than two values. Change the formula."
+        )
+    if family is None and y.min() <= 0:
+        notices.append(f"{scale.name} is not always positive, so this is Yeo and Johnson's family.")
+    family = choose(
+        "family",
+        str(family or ("boxcox" if y.min() > 0 else "yeojohnson")).replace("-", ""),
+        _FAMILIES,
+    )
+    if family == "boxcox" and y.min() <= 0:
+        row = fit.design.row_labels(np.array([y.argmin()]))[0]
+        raise SlopewiseError(
+            f"Box-Cox needs positive values, but {scale.name} is {y.min():g} in row {row}. Use family='yeojohnson'."
+        )
+    drop = chi2_critical(level, 1) / 2
+    powers, heights = _peak(_profiler(fit, y, family), drop)
+    power, (low, high) = float(powers[heights.argmax()]), powers[heights >= -drop][[0, -1]].tolist()
+    if max(-low, high) >= _WIDEST:
+        notices.append(f"The interval reaches the end of the search, -{_WIDEST:g} to {_WIDEST:g}.")
+    rounded = _rounded(power, low, high)
+    if not low <= rounded <= high:
+        notices.append(
+            "The rounded power lies just outside the interval, and is easier to interpret."
+        )
+    formula = replace(fit.design.formula, response=_powered(scale.original, rounded, family))
+    after = fit.estimator.solve(
+        build_design(replace(fit.design.specification, formula=formula), fit.design.table)
+    )
+    return BoxCox(
+        power,
+        low,
+        high,
+        rounded,
+        str(formula),
+        family,
+        {str(old): str(new) for old, new in predictor_powers(after).items()},
+        original_scale_r_squared(fit),
+        original_scale_r_squared(after),
+        (powers, heights),
+        scale.name,
+        level,
+        fit.design.table.library,
+        tuple(notices),
+    )
