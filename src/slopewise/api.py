@@ -1,0 +1,169 @@
+"""The functions that start an analysis."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from slopewise.design.build import design_of
+from slopewise.design.foreign import design_of_statsmodels
+from slopewise.errors import SlopewiseError, proportion, warn_about
+from slopewise.fitting.least_squares import LeastSquares
+from slopewise.fitting.logistic import Logistic, with_event
+from slopewise.fitting.quantile import Quantile
+from slopewise.inference import comparison, groups
+from slopewise.model import Model
+from slopewise.resampling.engine import DEFAULT_REPS
+from slopewise.sources.files import Reading
+
+if TYPE_CHECKING:
+    from slopewise.resampling.sampling import SamplingDistribution
+
+Sheet = str | int | None
+
+
+def read(
+    data: Any, *, sheet: Sheet = None, decimal: str | None = None, dates: str | None = None
+) -> Reading:
+    """Say how to read data that are ambiguous; pass the result wherever data are wanted.
+
+    `sheet` is a workbook sheet's name or its number from 1, `decimal` is "." or ",", and
+    `dates` is "dmy" or "mdy".
+    """
+    return Reading(data, sheet, decimal, dates)
+
+
+def _on_sheet(data: Any, sheet: Sheet) -> Any:
+    return data if sheet is None else Reading(data, sheet)
+
+
+def ols(
+    formula: str,
+    data: Any,
+    *,
+    se: str | None = None,
+    cluster: Any = None,
+    weights: Any = None,
+    time: Any = None,
+    lags: int | None = None,
+    level: float = 0.95,
+    sheet: Sheet = None,
+) -> Model:
+    """Fit least squares.
+
+    `data` is a pandas, Polars or Arrow table, a dict of columns, or a path. `cluster`, `weights`
+    (precision weights) and `time` are each a column's name or its values. `se` defaults to "HC2"
+    with Bell-McCaffrey degrees of freedom, to "CR2" with clusters, and to "HAC" with a time
+    column; "classical" gives what R's `lm` does.
+    """
+    design = design_of(formula, _on_sheet(data, sheet), weights=weights, cluster=cluster, time=time)
+    return Model.fitted(LeastSquares(), design, se, lags, level)
+
+
+def logit(
+    formula: str,
+    data: Any,
+    *,
+    se: str | None = None,
+    event: Any = None,
+    firth: bool = False,
+    cluster: Any = None,
+    weights: Any = None,
+    time: Any = None,
+    lags: int | None = None,
+    level: float = 0.95,
+    sheet: Sheet = None,
+) -> Model:
+    """Fit a logistic regression to a response with two values.
+
+    The `event` defaults to the later of the two in sorted order. `firth=True` adds Firth's
+    penalty, which gives finite estimates under separation. `se` defaults to "classical". A
+    weight counts its row that many times. Other options are those of `ols`.
+    """
+    design = design_of(formula, _on_sheet(data, sheet), weights=weights, cluster=cluster, time=time)
+    return Model.fitted(Logistic(bool(firth)), with_event(design, event), se, lags, level)
+
+
+def lad(
+    formula: str,
+    data: Any,
+    *,
+    quantile: float = 0.5,
+    se: str | None = None,
+    cluster: Any = None,
+    weights: Any = None,
+    level: float = 0.95,
+    sheet: Sheet = None,
+) -> Model:
+    """Fit the median, or another `quantile`, by least absolute deviations.
+
+    `se` is "robust" (the default), "kernel", "nid" or "classical", and "CR1" with clusters.
+    Other options are those of `ols`.
+    """
+    design = design_of(formula, _on_sheet(data, sheet), weights=weights, cluster=cluster)
+    return Model.fitted(Quantile(proportion("quantile", quantile, 0.5)), design, se, None, level)
+
+
+def from_statsmodels(
+    result: Any,
+    *,
+    se: str | None = None,
+    cluster: Any = None,
+    time: Any = None,
+    lags: int | None = None,
+    level: float = 0.95,
+) -> Model:
+    """Refit a statsmodels OLS or WLS result, with its own rows, columns, weights and clusters.
+
+    The standard errors are this library's default unless `se` is given.
+    """
+    return Model.fitted(
+        LeastSquares(), design_of_statsmodels(result, cluster, time), se, lags, level
+    )
+
+
+def compare(
+    *models: Model, names: Sequence[str] | None = None, test: bool | None = None
+) -> comparison.Comparison:
+    """Set models side by side, and test each against the one before where one contains the other.
+
+    Models that cannot be tested are shown with the reason; `test=True` makes that an error.
+    """
+    if len(models) < 2 or not all(isinstance(model, Model) for model in models):
+        raise SlopewiseError(
+            "compare takes two or more fitted models, as in sw.compare(small, large)."
+        )
+    result = comparison.compare([model.estimates for model in models], names, test)
+    warn_about(result.notices)
+    return result
+
+
+def compare_groups(
+    formula: str, data: Any, *, level: float = 0.95, sheet: Sheet = None
+) -> groups.GroupComparison:
+    """Compare the means of the groups in "y ~ g" by Welch's test, beside the ordinary ANOVA."""
+    result = groups.compare_groups(
+        design_of(formula, _on_sheet(data, sheet)), proportion("level", level, 0.95)
+    )
+    warn_about(result.notices)
+    return result
+
+
+def sampling_distribution(
+    formula: str,
+    population: Any,
+    *,
+    n: int | Sequence[int] = 50,
+    reps: int = DEFAULT_REPS,
+    seed: Any = None,
+    scheme: str = "rows",
+    sheet: Sheet = None,
+) -> "SamplingDistribution":
+    """Treat a table as the population, and fit least squares to many samples of `n` rows.
+
+    `scheme="separate"` shows the mistake of drawing the response apart from its predictors.
+    """
+    from slopewise.resampling import sampling  # Numba is slow to import
+
+    fit = LeastSquares().solve(design_of(formula, _on_sheet(population, sheet)))
+    result = sampling.sampling_distribution(fit, n, reps, seed, scheme)
+    warn_about(result.notices)
+    return result

@@ -1,0 +1,21 @@
+"""The `slopewise` command."""
+
+import os
+import sys
+import warnings
+
+from slopewise.cli.commands import app
+from slopewise.errors import SlopewiseError, SlopewiseWarning
+
+
+def main() -> None:
+    warnings.simplefilter("ignore", SlopewiseWarning)  # the commands print notices themselves
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="slopewise")
+    except SlopewiseError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,186 @@
+"""From options to a model, and from a result to standard output or a file."""
+
+import dataclasses
+import json
+import math
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from slopewise import api, datasets
+from slopewise.cli.options import Fitting, Output, Source
+from slopewise.design.build import design_of
+from slopewise.document import files, latex, markdown, terminal
+from slopewise.document.blocks import Document, Paragraph
+from slopewise.errors import SlopewiseError, choose, printable
+from slopewise.formula.syntax import without_literals
+from slopewise.formula.terms import columns_named
+from slopewise.model import Model
+from slopewise.sources.files import Reading, open_table
+from slopewise.sources.frames import Records, to_frame
+from slopewise.sources.table import Table
+
+_FORMAT_OF = {".json": "json", ".csv": "csv", ".md": "md", ".tex": "latex", ".html": "html"}
+_ONLY_FOR = {
+    "event": ("logit",),
+    "firth": ("logit",),
+    "quantile": ("lad",),
+    "time": ("ols", "logit"),
+    "lags": ("ols", "logit"),
+}
+
+
+def say(notices: Iterable[str]) -> None:
+    for notice in dict.fromkeys(notices):
+        print(terminal.render(Document("", [Paragraph(f"Note: {notice}")])), file=sys.stderr)
+
+
+def path_of(data: str) -> Path | None:
+    if data.startswith("example:"):
+        return datasets.path(data.removeprefix("example:"))
+    return None if data == "-" else Path(data).expanduser()
+
+
+def load(source: Source, formulas: Iterable[str], others: Iterable[str | None] = ()) -> Table:
+    wanted = [
+        *(name for formula in formulas for name in columns_named(formula)),
+        *filter(None, others),
+    ]
+    reading = Reading(path_of(source.data) or "-", source.sheet, source.decimal, source.dates)
+    return open_table(reading, list(dict.fromkeys(wanted)))
+
+
+def _estimator_name(table: Table, formula: str, fitting: Fitting) -> str:
+    if fitting.model:
+        return choose("--model", fitting.model, ["ols", "logit", "lad"])
+    if fitting.quantile is not None:
+        return "lad"
+    if fitting.event is not None or fitting.firth:
+        return "logit"
+    response = design_of(f"{formula[: without_literals(formula).index('~')]}~ 1", table).response
+    if len(response.levels) == 2:
+        say([f"{response.name} has two labels, so this is a logistic regression (--model logit)."])
+        return "logit"
+    return "ols"
+
+
+def _stated(fitting: Fitting) -> dict[str, Any]:
+    return {
+        k: v for k, v in dataclasses.asdict(fitting).items() if v is not None and v is not False
+    }
+
+
+def refuse_unused(fitting: Fitting, job: str, *used: str) -> None:
+    for option in _stated(fitting):
+        if option not in used:
+            raise SlopewiseError(f"--{option} does not apply to {job}. Leave it out.")
+
+
+def fit_all(source: Source, formulas: list[str], fitting: Fitting) -> list[Model]:
+    table = load(source, formulas, [fitting.cluster, fitting.weights, fitting.time])
+    name = _estimator_name(table, formulas[0], fitting)
+    options = {option: value for option, value in _stated(fitting).items() if option != "model"}
+    refuse_unused(
+        fitting,
+        f"--model {name}",
+        "model",
+        *(o for o in options if name in _ONLY_FOR.get(o, (name,))),
+    )
+    models = [getattr(api, name)(formula, table, **options) for formula in formulas]
+    say(notice for model in models for notice in model.notices)
+    return models
+
+
+def fit(source: Source, formula: str, fitting: Fitting) -> Model:
+    return fit_all(source, [formula], fitting)[0]
+
+
+def rows_of(records: Records) -> list[dict[str, Any]]:
+    return to_frame(records, "polars").to_dicts()
+
+
+def _json_safe(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(value, Mapping):
+        return {key: _json_safe(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json_safe(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _csv(records: Records) -> str:
+    """A spreadsheet would run text that starts like a formula, so that gets a leading quote."""
+    frame = to_frame(records, "polars")
+    text = pl.col(pl.String).map_elements(printable, pl.String).str.replace(r"^(\s*[-=+@])", "'$1")
+    return frame.with_columns(text).rename(printable).write_csv()
+
+
+@dataclasses.dataclass(frozen=True)
+class Destination:
+    """Made before any work, so that a bad name or format fails at once."""
+
+    format: str
+    target: Path | None
+
+    @classmethod
+    def of(cls, output: Output, *inputs: str) -> "Destination":
+        target = (
+            None
+            if output.output in (None, Path("-"))
+            else files.check_target(output.output, protected(*inputs))
+        )  # type: ignore[arg-type]
+        implied = _FORMAT_OF.get(target.suffix.lower(), "text") if target else "text"
+        return cls(
+            choose("--format", output.format or implied, ["text", *_FORMAT_OF.values()]), target
+        )
+
+    def _text(
+        self, result: Any, records: Records | None, extra: Mapping[str, Any], key: str
+    ) -> str:
+        if self.format in ("json", "csv"):
+            records = result.records() if records is None else records
+            if self.format == "csv":
+                return _csv(records)
+            return (
+                json.dumps(_json_safe({key: rows_of(records), **extra}), indent=2, allow_nan=False)
+                + "\n"
+            )
+        document = result if isinstance(result, Document) else result.describe()
+        if self.format == "html":
+            from slopewise.document import html  # Jinja is slow to import
+
+            return html.render(document, page=True)
+        if self.format == "text":
+            return terminal.render(document) + "\n"
+        return (markdown if self.format == "md" else latex).render(document)
+
+    def write(
+        self,
+        result: Any,
+        models: Iterable[Model] = (),
+        *,
+        records: Records | None = None,
+        key: str = "results",
+        **extra: Any,
+    ) -> None:
+        """`result` is a `Result` or, with `records`, a `Document`. `extra` goes into JSON only."""
+        own = [*getattr(result, "notices", ()), *extra.pop("notices", ())]
+        if self.format in ("json", "csv"):
+            say(own)
+        notices = [*(notice for model in models for notice in model.notices), *own]
+        text = self._text(result, records, {**extra, "notices": list(dict.fromkeys(notices))}, key)
+        if self.target:
+            files.write_atomically(self.target, text.encode())
+        else:
+            sys.stdout.write(text)
+            sys.stdout.flush()
+
+
+def protected(*inputs: str) -> list[Path | None]:
+    """The files that an output must not replace, the one behind standard input included."""
+    return [path_of(data) or Path("/dev/stdin") for data in inputs]

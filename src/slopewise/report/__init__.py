@@ -1,0 +1,1 @@
+"""Results as sentences and as one document."""

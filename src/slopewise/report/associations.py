@@ -1,0 +1,138 @@
+"""Each comparison as a sentence, in the response's own units."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from slopewise.document import formats
+from slopewise.errors import SlopewiseError
+from slopewise.inference.effects import average_changes
+from slopewise.inference.estimates import Estimates
+from slopewise.inference.response_mean import ResponseMean
+from slopewise.inference.scales import ResponseScale, response_scale
+from slopewise.report.comparisons import Comparison, Namer, comparisons
+
+_MOST_FOR_A_FACTOR = 6
+
+
+@dataclass(frozen=True)
+class Association:
+    column: str
+    sentence: str
+    strength: float  # the size of its t statistic
+    clear: bool
+
+
+def sentence_case(text: str, names: list[str]) -> str:
+    """A column's name keeps its own spelling, even at the start."""
+    return text if any(text.startswith(name) for name in names) else text[0].upper() + text[1:]
+
+
+@dataclass(frozen=True)
+class _Wording:
+    """How a difference on the model's scale is said."""
+
+    namer: Namer
+    estimates: Estimates
+    scale: ResponseScale
+
+    @property
+    def outcome(self) -> str:
+        fit, name = self.estimates.fit, self.namer.label(self.scale.name)
+        if fit.estimator.target == "probability":
+            return f"the odds that {name} is {fit.design.response.levels[1]}"
+        if self.scale.log_base and fit.estimator.target == "mean":
+            return f"typical (geometric mean) {name}"
+        return fit.estimator.outcome(fit.design, name)
+
+    def _factors(self, values: list[float]) -> list[float]:
+        with np.errstate(over="ignore"):
+            return np.power(self.scale.log_base or np.e, values).tolist()
+
+    def _amounts(self, values: list[float]) -> list[str]:
+        if self.scale.log_base:
+            return [
+                f"{formats.number(100 * (factor - 1), 3 if abs(factor - 1) >= 0.1 else 2)}%"
+                for factor in self._factors(values)
+            ]
+        return [self.namer.amount(self.scale.name, formats.number(value)) for value in values]
+
+    def clause(self, estimate: float, low: float, high: float, verb: str) -> str:
+        interval = f"{formats.level(self.estimates.level)} interval"
+        clear = low > 0 or high < 0
+        if self.estimates.fit.estimator.target == "probability":
+            ratio, *ends = self._factors([estimate, low, high])
+            size, bounds = (
+                formats.number(ratio, 3 + (0 < abs(ratio - 1) < 0.05)),
+                formats.interval((ends[0], ends[1])),
+            )
+            if clear:
+                return f"{verb} {size} times {self.outcome} ({interval} {bounds})"
+            return f"shows no clear link with {self.outcome}: the ratio is {size}, with a {interval} of {bounds}"
+        size, first, last = self._amounts([estimate, low, high])
+        if not clear:
+            return f"shows no clear difference in {self.outcome}: the estimate is {size}, with a {interval} of {first} to {last}"
+        if estimate < 0:
+            size, first, last = (text.replace("-", "", 1) for text in (size, last, first))
+        return f"{verb} a {self.outcome} that is {size} {'higher' if estimate > 0 else 'lower'} ({interval} {first} to {last})"
+
+
+def _response_mean(estimates: Estimates) -> ResponseMean:
+    """Ratios are exact on a log or log-odds scale; other transforms are averaged back."""
+    fit, scale = estimates.fit, response_scale(estimates.fit)
+    if scale.log_base or scale.inverse is None:
+        return ResponseMean(fit, scale, np.zeros(1), on_link=True)
+    try:
+        return ResponseMean.of(fit)
+    except SlopewiseError:
+        return ResponseMean(
+            fit, ResponseScale(fit.design.formula.response), np.zeros(1), on_link=True
+        )
+
+
+def _sentence(
+    wording: _Wording, comparison: Comparison, estimate: float, low: float, high: float
+) -> str:
+    namer = wording.namer
+    opening = (
+        f"{comparison.context}, {comparison.subject}" if comparison.context else comparison.subject
+    )
+    verb = "leads to" if comparison.column in namer.study.assigned else "goes with"
+    clause = (
+        wording.clause(estimate, low, high, verb)
+        if np.isfinite(estimate)
+        else "cannot be estimated from these data"
+    )
+    return sentence_case(
+        f"{opening} {clause}.",
+        [] if comparison.context or opening.startswith("each ") else [opening],
+    )
+
+
+def associations(estimates: Estimates, namer: Namer) -> list[Association]:
+    wanted = comparisons(namer)
+    if not wanted:
+        return []
+    mean = _response_mean(estimates)
+    found = average_changes(estimates, mean, [comparison.change for comparison in wanted])
+    wording, strength = (
+        _Wording(namer, estimates, mean.scale),
+        np.nan_to_num(np.abs(found.statistic), posinf=1e300),
+    )
+    clear = (found.conf_low > 0) | (found.conf_high < 0)
+    told = []
+    for column in dict.fromkeys(comparison.column for comparison in wanted):
+        own = [k for k, comparison in enumerate(wanted) if comparison.column == column]
+        shown = (
+            own
+            if len(own) <= _MOST_FOR_A_FACTOR or wanted[own[0]].context
+            else [max(own, key=strength.__getitem__)]
+        )
+        for k in shown:
+            text = _sentence(
+                wording, wanted[k], found.estimate[k], found.conf_low[k], found.conf_high[k]
+            )
+            if len(shown) < len(own):
+                text += f" That is the clearest of {len(own):,} such comparisons, so it probably overstates."
+            told.append(Association(column, text, float(strength[k]), bool(clear[k])))
+    return told
