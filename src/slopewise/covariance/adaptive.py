@@ -9,7 +9,7 @@ consistent if not. The critical value then allows for three things:
 - the share rho of the variance estimate that moves with the estimate itself, which shortens the
   tails of t.
 
-The weights on these were chosen by simulation; see `benchmarks/coverage.py`.
+The weights on these were chosen by simulation; see `benchmarks/intervals.py`.
 """
 
 from dataclasses import dataclass

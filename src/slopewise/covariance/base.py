@@ -57,7 +57,7 @@ def unit_rows(directions: Array) -> Array:
 
 
 def hotelling(size: int, total_variance: float) -> tuple[float, float]:
-    """Pustejovsky and Tipton's HTZ: match a Wishart to the estimated covariance's total variance."""
+    """Pustejovsky and Tipton's HTZ: match a Wishart to the covariance's total variance."""
     df = size * (size + 1) / total_variance
     return (df - size + 1) / df, df - size + 1
 

@@ -171,8 +171,8 @@ def clustered(fit: Fit, name: str) -> Covariance:
         notices.append(
             Caution(
                 f"{borrowing.terms(fit)} rest on single clusters of {column}, where no residual "
-                "shows the variance. They use the pooled variance of rows there, so their intervals "
-                "ignore whatever a cluster's rows share."
+                "shows the variance. They use the pooled variance of rows there, so their "
+                "intervals ignore whatever a cluster's rows share."
             )
         )
     label = f"{name}, {count:,} clusters of {column}"

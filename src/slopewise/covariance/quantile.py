@@ -1,6 +1,7 @@
 """Covariances of a quantile fit, which need the density of the errors at that quantile.
 
-"classical", "nid" and "kernel" are R's `summary.rq` with "iid", "nid" and "ker".
+"classical", "nid" and "kernel" are R's `summary.rq` with "iid", "nid" and "ker". Like it,
+they scale each row by its whole weight, of which the fit's rows carry only the root.
 """
 
 import numpy as np
@@ -10,7 +11,7 @@ from slopewise.covariance.clustered import cluster_count
 from slopewise.design.blocks import Role
 from slopewise.errors import SlopewiseError, quoted
 from slopewise.fitting.fit import Fit
-from slopewise.fitting.quantile import minimise, problem, signs, untied
+from slopewise.fitting.quantile import minimise, problem, signs, typical_size, untied
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import normal_quantile
 
@@ -39,7 +40,7 @@ def _inside(tau: float, width: float) -> float:
 def _sparsity(residual: Array, rank: int, tau: float) -> float:
     """The slope of the residuals' quantile function near zero."""
     n = len(residual)
-    on_line = int(np.sum(np.abs(residual) <= 1e-9 * np.abs(residual).mean()))
+    on_line = int(np.sum(np.abs(residual) <= 1e-9 * typical_size(residual)))
     count = max(rank + 1, int(np.ceil(n * _bandwidth(tau, n))))
     ranks = np.arange(min(on_line, n - 2), min(on_line + count + 1, n))
     nearest = np.sort(residual[np.argsort(np.abs(residual), kind="stable")[ranks]])
@@ -51,7 +52,7 @@ def _kernel_densities(residual: Array, tau: float) -> Array:
     width = _inside(tau, _bandwidth(tau, len(residual)))
     first, third = np.quantile(residual, [0.25, 0.75])
     spread = min(residual.std(ddof=1), (third - first) / 1.34)
-    if spread <= 1e-9 * residual.std():  # most rows lie on the line
+    if spread <= 1e-9 * typical_size(residual):  # most rows lie on the line
         spread = np.abs(residual).mean() + 1e-100
     width = (normal_quantile(tau + width) - normal_quantile(tau - width)) * spread
     return _density(np.clip(residual / width, -30, 30)) / width
@@ -62,7 +63,7 @@ def _difference_densities(z: Array, residual: Array, weights: Array, tau: float)
     width = _inside(tau, _bandwidth(tau, len(residual)))
     above, below = (minimise(z, residual, weights, tau + shift)[0] for shift in (width, -width))
     gap = (above - below) @ z
-    apart = gap > 1e-8 * np.abs(residual).mean()
+    apart = gap > 1e-8 * typical_size(residual)
     return apart * 2 * width / np.where(apart, gap, 1.0)
 
 
@@ -81,14 +82,16 @@ def quantile_covariance(fit: Fit, name: str) -> Covariance:
     z, residual, weights = problem(fit)
     df: float = fit.df_residual
     if name == "classical":
-        matrix = tau * (1 - tau) * _sparsity(residual, fit.rank, tau) ** 2 * np.eye(fit.rank)
+        variance = tau * (1 - tau) * _sparsity(residual * weights, fit.rank, tau) ** 2
+        matrix = variance * np.linalg.inv((z * weights**2) @ z.T)
         return Covariance(name, "classical", matrix, FixedDf(df))
     label, meat = "Powell's kernel sandwich", tau * (1 - tau) * (z * weights**2) @ z.T
     if name == "CR1":
         count, scores = cluster_count(fit), z * (weights * signs(residual, tau))
         if count < 2:
             raise SlopewiseError(
-                f"The cluster column {quoted(fit.design.specification.cluster)} has one value. Leave it out."
+                f"The cluster column {quoted(fit.design.specification.cluster)} has one value. "
+                "Leave it out."
             )
         sums = np.array([np.bincount(fit.design.whole(Role.CLUSTER), line) for line in scores])
         meat, df = sums @ sums.T * count / (count - 1) * (fit.n - 1) / df, count - 1
@@ -98,6 +101,8 @@ def quantile_covariance(fit: Fit, name: str) -> Covariance:
             "Hendricks and Koenker's sandwich",
             _difference_densities(z, residual, weights, tau),
         )
+    elif name == "kernel":
+        density = _kernel_densities(residual * weights, tau) * weights
     else:
         density = _kernel_densities(residual, tau)
     curvature = (z * (density * weights)) @ z.T

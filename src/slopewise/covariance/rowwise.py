@@ -24,27 +24,37 @@ def inflation(name: str, fit: Fit, rows: Rows) -> Array:
     return 1 / slack if name == "HC2" else 1 / slack**2
 
 
+def exact_rows(rows: Rows) -> tuple[list[int], list[Array]]:
+    """The rows with leverage 1: their places among all rows, and their coordinates."""
+    full = np.flatnonzero(rows.leverage >= FULL_LEVERAGE)
+    return (rows.block.start + full).tolist(), list(rows.z.T[full])
+
+
+def borrowing_for(
+    fit: Fit, places: list[int], coordinates: list[Array]
+) -> tuple[Borrowing, tuple[str, ...]]:
+    borrowing = Borrowing(np.reshape(coordinates, (-1, fit.rank)), fit.df_residual)
+    if not places:
+        return borrowing, ()
+    named = rows_named(fit.design.row_labels(np.array(places)).tolist())
+    notice = Caution(
+        f"The leverage of {named} is 1, as when a level is seen once, so no residual shows "
+        f"the variance there. {borrowing.terms(fit)} will use the pooled variance for it."
+    )
+    return borrowing, (notice,)
+
+
 def heteroskedastic(fit: Fit, name: str) -> Covariance:
     units = unit_rows(fit.directions[fit.kept])
 
     def step(rows: Rows) -> tuple[Array, Array | float, list[int], list[Array]]:
         scores = rows.z * (rows.residual * np.sqrt(inflation(name, fit, rows)))
-        full = np.flatnonzero(rows.leverage >= FULL_LEVERAGE)
         sums = bracket_sums(rows, units) if name == "HC2" else 0.0
-        return scores @ scores.T, sums, (rows.block.start + full).tolist(), list(rows.z.T[full])
+        return scores @ scores.T, sums, *exact_rows(rows)
 
     matrix, sums, full, full_rows = fit.fold(step)
-    borrowing = Borrowing(np.reshape(full_rows, (-1, fit.rank)), fit.df_residual)
-    notices: tuple[str, ...] = ()
-    if full:
-        matrix = matrix + borrowing.matrix(fit.dispersion)
-        named = rows_named(fit.design.row_labels(np.array(full)).tolist())
-        notices = (
-            Caution(
-                f"The leverage of {named} is 1, as when a level is seen once, so no residual shows "
-                f"the variance there. {borrowing.terms(fit)} will use the pooled variance for it."
-            ),
-        )
+    borrowing, notices = borrowing_for(fit, full, full_rows)
+    matrix = matrix + borrowing.matrix(fit.dispersion)
     if name != "HC2":
         return Covariance(
             name, name, matrix, FixedDf(fit.reference_df), notices, borrowing=borrowing

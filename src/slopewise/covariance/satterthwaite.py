@@ -60,32 +60,36 @@ class Satterthwaite:
         return np.clip(1 / np.maximum(inverse, 1e-300), 1.0, self.fit.df_residual)
 
     def joint(self, directions: Array) -> tuple[float, float]:
-        size = len(directions)
+        """The same two sums, with a_i a_j read as the dot product of two rows' coordinates."""
+        n, rank, size = self.fit.n, self.fit.rank, len(directions)
 
-        def traces(rows: Rows) -> Array:
+        def bracket(rows: Rows) -> Array:
             along = directions @ rows.z
-            return column_dots(along, along)
+            return _bracket_weights(rows) @ column_dots(along, along) ** 2
 
-        own, bound = self.fit.fold(lambda rows: _bracket_weights(rows) @ traces(rows) ** 2)
-        scale = size * (size + 1) / 2
-        cross = float(
-            self._cross_sums(
-                lambda rows, _: (traces(rows) / rows.slack)[None] / scale**0.5,
-                np.array([bound / scale]),
-            )[0]
-        )
-        # The products of pairs add between nothing and as much again.
-        each = self.fit.n * self.fit.rank**2
-        paired = cross * scale / 2
-        if cross > _ALLOWED_ERROR or each * scale <= _FREE_WORK:
+        own, bound = self.fit.fold(bracket)
+        pairs, each = size * (size + 1) / 2, n * rank**2
+        if each * pairs > _FREE_WORK and bound / 2 <= _ALLOWED_ERROR * pairs:
+            cross = bound / 2
+        elif n * n * (rank + size) / 2 <= min(each * pairs, _AFFORDABLE_WORK):
+            cross = self._joint_over_row_pairs(directions)
+        else:
             left, right, weights = direction_pairs(directions, max(8, int(_AFFORDABLE_WORK / each)))
 
             def weigh(rows: Rows, which: Array | slice) -> Array:
                 return (left[which] @ rows.z) * (right[which] @ rows.z) / rows.slack
 
-            paired = min(weights @ self._exact(weigh, np.arange(len(left))), cross * scale)
-        total = 2 * own + cross * scale + paired + self.borrowing.added_total_variance(directions)
-        return hotelling(size, total)
+            cross = np.clip(weights @ self._exact(weigh, np.arange(len(left))), 0, bound)
+        return hotelling(size, 2 * (own + cross) + self.borrowing.added_total_variance(directions))
+
+    def _joint_over_row_pairs(self, directions: Array) -> float:
+        z = self.fit.gather(lambda rows: rows.z)
+        along, total = directions @ z / np.sqrt(self.fit.gather(lambda rows: rows.slack)), 0.0
+        for part in spans(self.fit.n, 256):
+            later = slice(part.start, None)
+            terms = (z[:, part].T @ z[:, later]) * (along[:, part].T @ along[:, later])
+            total += 2 * float(np.square(np.triu(terms, 1)).sum())
+        return total
 
     def _cross_sums(self, weigh: Weigh, bound: Array) -> Array:
         """sum_{i != j} w_i w_j H_ij^2 for each direction, given its upper bound."""
@@ -97,7 +101,7 @@ class Satterthwaite:
             sums[unsure], error = self._probed(weigh, unsure, bound[unsure])
             unsure = unsure[error > 5 * _ALLOWED_ERROR]
         if len(unsure):
-            sums[unsure] = self._exact(weigh, unsure)
+            sums[unsure] = np.maximum(self._exact(weigh, unsure), 0)
         return sums
 
     def _probed(self, weigh: Weigh, which: Array, bound: Array) -> tuple[Array, Array]:
@@ -134,7 +138,7 @@ class Satterthwaite:
             return products.reshape(len(w), -1), np.square(w * rows.leverage).sum(axis=1)
 
         products, diagonal = self.fit.fold(step)
-        return np.maximum(row_dots(products, products) - diagonal, 0)
+        return row_dots(products, products) - diagonal
 
     def _over_row_pairs(self, weigh: Weigh, which: Array) -> Array:
         z, w = (

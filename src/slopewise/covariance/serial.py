@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from slopewise.covariance.base import Covariance, FixedDf
+from slopewise.covariance.rowwise import borrowing_for, exact_rows
 from slopewise.design.blocks import Role
 from slopewise.errors import SlopewiseError, quoted, whole_number
 from slopewise.fitting.fit import Fit
@@ -42,7 +43,11 @@ def newey_west(fit: Fit, lags: int | None) -> Covariance:
         lags = whole_number("lags", lags, 0, count - 1)
         df = fit.reference_df if count == fit.n else min(fit.reference_df, count - 1)
         label = f"HAC (Newey-West), {lags} lags {order}"
-        return Covariance("HAC", label, _bartlett(scores, lags), FixedDf(df), lags=lags)
+        borrowing, notices = borrowing_for(fit, *fit.fold(exact_rows))
+        matrix = _bartlett(scores, lags) + borrowing.matrix(fit.dispersion)
+        return Covariance(
+            "HAC", label, matrix, FixedDf(df), notices, lags=lags, borrowing=borrowing
+        )
 
     # Filter out first-order dependence, which a short kernel would miss, and put it back after.
     earlier, later = scores[:, :-1], scores[:, 1:]

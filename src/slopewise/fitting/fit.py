@@ -78,7 +78,7 @@ class Estimator(Protocol):
 
 @dataclass(frozen=True)
 class Rows:
-    """A block as the fit sees it. Over all rows, z @ z.T is the identity. Never change the arrays."""
+    """A block as the fit sees it, read-only. Over all rows, z @ z.T is the identity."""
 
     block: Block
     z: Array  # rank x rows
@@ -137,6 +137,11 @@ class Fit:
         return self.rank - self.design.formula.intercept
 
     @property
+    def weights_are_counts(self) -> bool:
+        """Whether a weight repeats its row, and so enters averages, rather than sharpening it."""
+        return self.estimator.target == "probability" and bool(self.design.specification.weights)
+
+    @property
     def kept(self) -> Array:
         return np.flatnonzero(~self.basis.aliased)
 
@@ -152,8 +157,10 @@ class Fit:
     @property
     def directions(self) -> Array:
         """Row k gives coefficient k from the orthonormal coordinates."""
-        directions = self.basis.whitening.copy()
-        directions[0] -= self.basis.shift @ self.basis.whitening
+        basis, directions = self.basis, self.basis.whitening.copy()
+        directions[0] -= basis.shift @ basis.whitening
+        if basis.origin is not None:
+            directions[0] = basis.origin
         return directions
 
     @property

@@ -42,7 +42,8 @@ class LeastSquares:
             notices.append(
                 Caution(
                     "The fit is perfect: the residuals are only rounding error, so standard "
-                    "errors and tests mean nothing. The response may be computed from the predictors."
+                    "errors and tests mean nothing. The response may be computed from the "
+                    "predictors."
                 )
             )
         explained = float(np.square(solution.effects[design.formula.intercept :]).sum())

@@ -102,7 +102,7 @@ class Likelihood:
             if np.linalg.norm(step) <= 1e-10 * (np.linalg.norm(state.point) + self.design.n**0.5):
                 return replace(state, point=state.point + step, converged=True)
             if self.firth and before is not None:
-                # The penalty's curvature is left out of the step, so scale it by the last one's fate.
+                # The step omits the penalty's curvature, so scale it by how the last one fared.
                 moved = state.point - before.point
                 fell = (before.score - state.score) @ moved
                 step *= np.clip(moved @ state.curvature @ moved / fell, 0.2, 3) if fell > 0 else 1.0
@@ -112,4 +112,6 @@ class Likelihood:
                 if state.objective <= before.objective + 1e-11 * (1 + abs(before.objective)):
                     break
                 step = step / 2
+            else:
+                return before
         return state

@@ -57,7 +57,8 @@ def _start(likelihood: Likelihood, share: float) -> Array:
     every = design.n // _WARM_UP_ROWS
     sliced = replace(likelihood, design=design.on_rows(np.arange(0, design.n, every)), firth=False)
     warm = sliced.maximise(start, steps=_STEPS_BEFORE_DOUBT)
-    return warm.point if warm.converged else start
+    # A slice that misses a rare level says nothing of its coefficient, which then drifts far off.
+    return warm.point if warm.converged and np.linalg.cond(warm.curvature) < 1e8 else start
 
 
 def _not_converged() -> SlopewiseError:
@@ -167,8 +168,9 @@ class Logistic:
             shifted @ (fit.design.matrix(block) - fit.basis.shift[:, None]),
             block[Role.RESPONSE],
         )
+        assert root is not None
         weight = 1.0 if block.root_weights is None else block.root_weights
-        return root * weight, residual * weight  # type: ignore[operator]
+        return root * weight, residual * weight
 
     def losses(self, linear: Array, response: Array) -> Array:
         return 2 * logistic_parts(linear, response)[2]

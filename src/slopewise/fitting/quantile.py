@@ -22,11 +22,17 @@ def check_loss(residual: Array, weights: Array, tau: float) -> float:
     return float((residual * (tau - (residual < 0))) @ weights)
 
 
+def typical_size(residual: Array) -> float:
+    """The yardstick for ties. Unlike a mean, it ignores both wild rows and rows on the line."""
+    sizes = np.abs(residual)
+    sizes = sizes[sizes > 1e-12 * sizes.max()]
+    return float(np.median(sizes[:: 1 + len(sizes) // 2000])) if len(sizes) else 1.0
+
+
 def untied(residual: Array) -> Array:
     """Residuals moved by a billionth of their typical size, so that no vertex is degenerate."""
-    sizes = np.abs(residual[:: max(1, len(residual) // 1000)])
-    typical = np.median(sizes[sizes > 1e-12 * sizes.max()]) if sizes.any() else 1.0
-    return residual + np.random.default_rng(0).uniform(-1e-9, 1e-9, len(residual)) * typical
+    jitter = np.random.default_rng(0).uniform(-1e-9, 1e-9, len(residual))
+    return residual + jitter * typical_size(residual)
 
 
 def _vertex(z: Array, residual: Array, weights: Array, tau: float) -> tuple[Array, Array]:
@@ -83,7 +89,7 @@ def minimise(z: Array, residual: Array, weights: Array, tau: float) -> tuple[Arr
 
 def _is_unique(z: Array, residual: Array, weights: Array, tau: float, basis: Array) -> bool:
     """Whether the loss rises along every edge from the vertex."""
-    tied = np.abs(residual) <= 1e-11 * np.abs(residual).mean()
+    tied = np.abs(residual) <= 1e-11 * typical_size(residual)
     tied[basis] = True
     edges = np.linalg.inv(z[:, basis])
     gain, along = edges @ (z @ (weights * (tau - (residual < 0)) * ~tied)), edges @ z[:, tied]
@@ -136,8 +142,11 @@ class Quantile:
 
     def solve(self, design: Design) -> Fit:
         notices = numeric_response(design)
-        solution, offset = project(design, refine=False)
-        basis = solution.basis
+        solution, mean = project(design, refine=False)
+        basis, shifted = solution.basis, solution.shifted_coefficients.copy()
+        # Measured from the mean, every response would lose digits to one wild value.
+        offset = float(np.median(design.whole(Role.RESPONSE)[:1000])) * design.formula.intercept
+        shifted[0] += mean - offset
 
         def fit_at(shifted: Array, loss: float) -> Fit:
             coefficients = shifted.copy()
@@ -160,13 +169,12 @@ class Quantile:
                 tuple(notices),
             )
 
-        z, residual, weights = problem(fit_at(solution.shifted_coefficients, 0.0))
-        shifted = solution.shifted_coefficients
-        for _ in range(2):  # a wild outlier spoils the start, and with it the size of a tie
+        z, residual, weights = problem(fit_at(shifted, 0.0))
+        for _ in range(3):  # a wild outlier spoils the start, and with it the size of a tie
             move, rows = minimise(z, residual, weights, self.tau)
-            before, residual = np.abs(residual[:1000]), residual - move @ z
+            before, residual = typical_size(residual), residual - move @ z
             shifted = shifted + basis.whitening @ move
-            if np.median(before) <= 100 * np.median(np.abs(residual[:1000])):
+            if before <= 100 * typical_size(residual):
                 break
             z, residual, weights = problem(fit_at(shifted, 0.0))
         notices += aliasing_notices(design, basis)
@@ -219,6 +227,8 @@ class Quantile:
 
     def statistics(self, fit: Fit) -> dict[str, float]:
         log_likelihood = fit.n * (math.log(self.tau * (1 - self.tau) * fit.n / fit.deviance) - 1)
+        if fit.design.specification.weights:
+            log_likelihood += float(np.log(fit.design.whole(Role.WEIGHTS)).sum())
         return {
             "r_squared": 1 - fit.deviance / fit.null_deviance,  # Koenker and Machado's R1
             "quantile": self.tau,
@@ -229,7 +239,7 @@ class Quantile:
 
 def signs(residual: Array, tau: float) -> Array:
     """Each row's score. Rows on the line share what makes the scores sum to zero."""
-    on_line = np.abs(residual) <= 1e-10 * np.abs(residual).mean()
+    on_line = np.abs(residual) <= 1e-10 * typical_size(residual)
     scores = np.where(on_line, 0.0, tau - (residual < 0))
     scores[on_line] = np.clip(-scores.sum() / max(on_line.sum(), 1), tau - 1, tau)
     return scores

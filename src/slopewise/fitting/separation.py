@@ -63,6 +63,6 @@ def refuse_separation(design: Design, basis: Basis, point: Array) -> None:
             where = f" where it is {listing(map(quoted, levels), last='or')}"
     raise SlopewiseError(
         f"There is separation: {listing(quoted(term.name) for term in needed)} can predict "
-        f"{design.response.name} perfectly in some or all rows{where}, so the best coefficients are "
-        "infinite. Use firth=True (--firth), or merge or drop what separates."
+        f"{design.response.name} perfectly in some or all rows{where}, so the best coefficients "
+        "are infinite. Use firth=True (--firth), or merge or drop what separates."
     )

@@ -179,7 +179,8 @@ def anova(estimates: Estimates, kind: int | str) -> Anova:
     else:
         sources = [*(_term_source(estimates, t, kind) for t in fit.design.formula.terms), residual]
     notices = [
-        f"{source.term} has no test: {UNTESTABLE if source.df else 'it adds nothing to the others'}."
+        f"{source.term} has no test: "
+        f"{UNTESTABLE if source.df else 'it adds nothing to the others'}."
         for source in sources
         if source.test and np.isnan(source.test.p_value)
     ]

@@ -94,7 +94,7 @@ def _nested_test(first: Estimates, second: Estimates) -> JointTest | str:
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Result):
-    """`tidy()` has a row for each model, tested against the one before; see also `coefficients()`."""
+    """`tidy()` has a row for each model, tested against the one before; see `coefficients()`."""
 
     models: Sequence[Estimates]
     names: list[str]

@@ -88,10 +88,14 @@ def _average(
 ) -> tuple[float, Array]:
     """The average effect, and its gradient in the coefficients."""
     design, effect, gradient = fit.design, 0.0, np.zeros(len(fit.coefficients))
+    count = 0.0
     for block in blocks:
         raw, held = block[change.request], {r: np.array(v) for r, v in change.held.items()}
         before, after = change.before(raw), change.after(raw)
-        weight = 1 / (after - before) if change.per_unit else np.ones(block.size)
+        counts = block.weights if fit.weights_are_counts else None
+        counts = np.ones(block.size) if counts is None else counts
+        weight = counts / (after - before) if change.per_unit else counts
+        count += counts.sum()
         x0, x1 = (
             design.matrix(design.encoding.changed(block, {**held, change.request: v}))
             for v in (before, after)
@@ -103,10 +107,9 @@ def _average(
         (mean0, mean1), (slope0, slope1) = np.split(mean.at(both), 2), np.split(mean.slope(both), 2)
         effect += (mean1 - mean0) @ weight
         gradient += (x1 - x0) @ (slope1 * weight) + x0 @ ((slope1 - slope0) * weight)
-    count = sum(block.size for block in blocks)
-    return (
-        float(fit.combine(gradient[None])[0]) if mean.is_linear else effect
-    ) / count, gradient / count
+    if mean.is_linear:
+        effect = float(fit.combine(gradient[None])[0])
+    return effect / count, gradient / count
 
 
 def _most_rows(design: Design, changes: int) -> int:
@@ -208,12 +211,13 @@ def effects(estimates: Estimates) -> Effects:
         notices.append("Effects that vary from row to row are averaged over a fixed random sample.")
     if len(mean.errors) > 1:
         notices.append(
-            f"Means of {mean.scale.name} come from smearing the residuals back through the transform."
+            f"Means of {mean.scale.name} come from smearing the residuals back through the "
+            "transform."
         )
     if abs(mean.correction - 1) > 0.05:
         notices.append(
-            f"Smearing alone missed the observed mean by {abs(1 / mean.correction - 1):.0%} and was "
-            "rescaled to it. The spread may be unequal on the transformed scale; see check()."
+            f"Smearing alone missed the observed mean by {abs(1 / mean.correction - 1):.0%} and "
+            "was rescaled to it. The spread may be unequal on the transformed scale; see check()."
         )
     if np.isnan(found.estimate).any():
         notices.append("An effect is missing where it would rest on an aliased coefficient.")

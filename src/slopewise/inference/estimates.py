@@ -84,7 +84,8 @@ class JointTest:
         if np.isinf(self.df_denominator):
             size = f"chi-squared({self.df}) = {formats.number(self.statistic * self.df)}"
         else:
-            size = f"F({self.df}, {formats.degrees(self.df_denominator)}) = {formats.number(self.statistic)}"
+            error_df = formats.degrees(self.df_denominator)
+            size = f"F({self.df}, {error_df}) = {formats.number(self.statistic)}"
         return f"{size}, {formats.p_equals(self.p_value)}"
 
 
@@ -164,9 +165,8 @@ class Estimates:
     def _profiled(self, wald: Inferred) -> Inferred:
         fit = self.fit
         found = np.full((4, len(fit.coefficients)), np.nan)
-        found[:, fit.kept] = np.transpose(
-            [fit.estimator.profile(fit, k, self.level) for k in fit.kept]
-        )  # type: ignore[attr-defined]
+        profile = fit.estimator.profile  # type: ignore[attr-defined]
+        found[:, fit.kept] = np.transpose([profile(fit, k, self.level) for k in fit.kept])
         return replace(
             wald, conf_low=found[0], conf_high=found[1], statistic=found[2], p_value=found[3]
         )

@@ -25,6 +25,7 @@ from slopewise.sources.frames import Library, Records
 # A strict sign states what the user hopes to show; <= and >= state the null.
 _ALTERNATIVE_OF = {">": "greater", "<=": "greater", "<": "less", ">=": "less"}
 _RELATION = re.compile(r"(<=|>=|==|!=|<|>|=)")
+_MARK = "\ue000"  # a private-use character, so that no name of the user's is taken for a mark
 
 
 def loose(name: str) -> str:
@@ -53,6 +54,8 @@ def columns_of(design: Design, name: str) -> Array:
 
 
 def _pattern(name: str) -> str:
+    if re.fullmatch(r"[\d.]+", bare := name.strip("`")):  # without backticks it is a number
+        return rf"(?<=`){re.escape(bare)}(?=`)"
     pieces = re.findall(r"\w+|\S", name.replace("`", "").replace("**", "^"))
     spelt = {"^": r"(?:\^|\*\*)", '"': "[\"']", "'": "[\"']"}
     return r"[\s`]*".join(spelt.get(piece, re.escape(piece)) for piece in pieces)
@@ -68,7 +71,7 @@ def _mark_names(text: str, design: Design) -> str:
 
     def mark(match: re.Match[str]) -> str:
         name = match[0] if match[0] in known else present[(match.lastindex or 1) - 1]
-        return f" `{known.index(name)}` "
+        return f" `{_MARK}{known.index(name)}` "
 
     return re.sub(rf"`?(?<![\w.])(?:{choices})(?![\w.\[])`?", mark, text)
 
@@ -79,8 +82,8 @@ def _linear(node: Node, design: Design, text: str) -> Array:
     match node:
         case Constant(float(value)):
             return np.r_[np.zeros(size), value][None]
-        case Name(name) if name.isdecimal():
-            index, spans = int(name), list(design.coding.spans.values())
+        case Name(name) if name.startswith(_MARK):
+            index, spans = int(name[1:]), list(design.coding.spans.values())
             columns = [index] if index < size else list(range(size)[spans[index - size]])
             return np.equal.outer(columns, np.arange(size + 1)).astype(float)
         case Group():

@@ -111,10 +111,12 @@ def pair_table(names: list[str], pairs: Inferred, adjustment: str, level: float)
 
 def all_pairs(levels: Sequence[str]) -> tuple[Array, Array, list[str]]:
     earlier, later = np.triu_indices(len(levels), 1)
-    return earlier, later, [f"{levels[b]} - {levels[a]}" for a, b in zip(earlier, later)]
+    return earlier, later, [f"{b} - {a}" for a, b in itertools.combinations(levels, 2)]
 
 
-def _settings(design: Design, request: Request) -> tuple[Array, list[str]]:
+def _settings(
+    design: Design, request: Request, counts: Array | None = None
+) -> tuple[Array, list[str]]:
     """The values to average a column over: its levels, its two values, or else its mean."""
     column = design.encoding.columns[request]
     if isinstance(column, Labels):
@@ -122,7 +124,7 @@ def _settings(design: Design, request: Request) -> tuple[Array, list[str]]:
     x = design.whole(request)
     if np.all((x == x.min()) | (x == x.max())):
         return np.array([x.min(), x.max()]), [number_text(x.min()), number_text(x.max())]
-    return np.array([x.mean()]), []
+    return np.array([np.average(x, weights=counts)]), []
 
 
 def _term_rows(
@@ -165,7 +167,8 @@ def level_means(estimates: Estimates, factors: str | Sequence[str], adjust: str)
     if isinstance(factors, str):
         factors = [factors] if factors in design.formula.predictors else factors.split(":")
     chosen = [_find_factor(design, name.strip()) for name in factors]
-    settings = {request: _settings(design, request) for request in design.predictors}
+    counts = design.whole(Role.WEIGHTS) if fit.weights_are_counts else None
+    settings = {request: _settings(design, request, counts) for request in design.predictors}
     if not 1 < (count := int(np.prod([len(settings[r][0]) for r in chosen]))) <= MAX_MEANS:
         raise SlopewiseError(
             f"means() compares 2 to {MAX_MEANS} levels, not {count:,}. Use predict()."

@@ -139,7 +139,8 @@ def predict_block(
 def predict(
     estimates: Estimates, new: Table, interval: str | None, scale: str
 ) -> tuple[dict[str, Array], list[str]]:
-    fit, notices = estimates.fit, []
+    fit = estimates.fit
+    notices: list[str] = []
     scale = choose("scale", scale, ["model", "original", "link"])
     if interval is not None:
         interval = choose(

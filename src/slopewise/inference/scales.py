@@ -53,7 +53,7 @@ def _undo(node: Node, fit: Fit) -> tuple[Node, Callable[[Array], Array]] | None:
     """The operand of the outermost step, and the function that undoes that step."""
     match node:
         case Call(arguments=(inner, *_)):
-            power = options_of(node).get("power")
+            power = options_of(node).get("power", 1.0)
             steps: dict[str, Callable[[Array], Array]] = {
                 **{name: functools.partial(np.power, base) for name, base in LOG_BASES.items()},
                 "log1p": np.expm1,

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.numerics import Array
-from slopewise.numerics.extended import exact_combinations, exact_dots, two_sum
+from slopewise.numerics.extended import exact_combinations, exact_dots, power_of_two_above, two_sum
 
 EPSILON = float(np.finfo(float).eps)
 _MOST_PASSES = 8
@@ -27,6 +27,7 @@ class Basis:
     aliased: Array
     null_space: Array  # a column for each aliased term: (X - shift) @ null_space = 0
     scale: Array  # norms of the shifted columns
+    origin: Array | None = None  # the intercept's direction, where plain arithmetic would blur it
 
     @property
     def rank(self) -> int:
@@ -169,23 +170,18 @@ def solve(
     null_space = transform[:-1, :-1][:, skipped[:-1]]
     parts = np.abs(null_space) * np.where(scale[:-1] > 0, scale[:-1], 1.0)[:, None]
     null_space[parts < 1e-11 * parts.max(axis=0, initial=0)] = 0
-    basis = Basis(
-        shift[:-1],
-        transform[:-1, kept] / norms,
-        root[:, :-1],
-        skipped[:-1],
-        null_space,
-        scale[:-1],
-    )
     shifted = 0.0 - transform[:-1, -1]
-    coefficients = shifted.copy()
+    coefficients, origin = shifted.copy(), None
     if exact and shift.any():
         # The intercept is a difference of large numbers, so it needs the last step unrounded.
-        unshift = np.concatenate([[-1.0], shift[1:]])
-        main, error = exact_combinations(unshift[None], previous[:, -1:])
-        coefficients[0] = main[0, 0] + (error[0, 0] + unshift @ (previous[:, :-1] @ step[:-1, -1]))
+        unit = power_of_two_above(scale)
+        main, error = exact_dots(np.r_[1.0, -shift[1:]][None] / unit, previous.T * unit)
+        at_zero = (main + error)[0] @ step
+        coefficients[0], origin = 0.0 - at_zero[-1], at_zero[kept] / norms
     else:
         coefficients[0] += shift[-1] - shift[:-1] @ shifted
+    whitening = transform[:-1, kept] / norms
+    basis = Basis(shift[:-1], whitening, root[:, :-1], skipped[:-1], null_space, scale[:-1], origin)
     return Solution(basis, coefficients, shifted, root[:, -1], float(pivots[-1]), bool(skipped[-1]))
 
 

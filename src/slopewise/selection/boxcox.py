@@ -1,4 +1,4 @@
-"""The power of the response that suits the regression best (Box and Cox, 1964), as `MASS::boxcox`."""
+"""The power of the response that suits the regression (Box and Cox, 1964), as `MASS::boxcox`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ from slopewise.design.blocks import Role
 from slopewise.design.build import build_design
 from slopewise.document import formats
 from slopewise.document.blocks import Block, Bullets, Code, Column, Document, Paragraph, Table
-from slopewise.document.charts import Chart, Line, Panel, Rule
+from slopewise.document.charts import Chart, Line, Mark, Panel, Rule
 from slopewise.errors import SlopewiseError, choose
 from slopewise.fitting.fit import Fit, Rows
 from slopewise.formula.syntax import Call, Constant, Name, Node, parse_expression
@@ -24,7 +24,7 @@ from slopewise.sources.frames import Library, Records
 
 _INTERPRETABLE = (-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0)
 _PREDICTOR_POWERS = {-1.0: "I(1 / {})", 0.0: "log({})", 0.5: "sqrt({})", 2.0: "I({}^2)"}
-_WIDEST, _NODES = 3.0, 13
+_WIDEST, _NODES, _GRID = 3.0, 13, 4001
 _FAMILIES = {"boxcox": ("Box-Cox", box_cox), "yeojohnson": ("Yeo-Johnson", yeo_johnson)}
 
 
@@ -91,13 +91,30 @@ def _peak(profile: Callable[[Array], Array], drop: float) -> tuple[Array, Array]
     low, high = -_WIDEST, _WIDEST
     for _ in range(6):
         nodes = np.linspace(low, high, _NODES)
-        powers = np.linspace(low, high, 4001)
+        powers = np.linspace(low, high, _GRID)
         heights = CubicSpline(nodes, profile(nodes))(powers)
         near, gap = powers[heights >= heights.max() - 2.5 * drop], nodes[1] - nodes[0]
-        if near[-1] - near[0] > 6 * gap:
-            break
         low, high = max(near[0] - gap / 4, -_WIDEST), min(near[-1] + gap / 4, _WIDEST)
+        if near[-1] - near[0] > 1.5 * gap:
+            break
+    # The spline is safe for finding a sharp peak; once it is framed, a polynomial is far closer.
+    powers = np.linspace(low, high, _GRID)
+    heights = np.polynomial.Chebyshev.interpolate(profile, _NODES - 1, [low, high])(powers)
     return powers, heights - heights.max()
+
+
+def _summit_and_ends(powers: Array, heights: Array, drop: float) -> tuple[float, float, float]:
+    """The best power and the bounds of its interval, read between the points of the grid."""
+    top = int(heights.argmax())
+    best = powers[top]
+    if 0 < top < len(powers) - 1:
+        around = slice(top - 1, top + 2)
+        rises, middles = np.diff(heights[around]), powers[around][1:] - (powers[1] - powers[0]) / 2
+        best = np.interp(0, -rises, middles)
+    first, last = np.flatnonzero(heights >= -drop)[[0, -1]]
+    left, right = slice(max(first - 1, 0), first + 1), slice(last, last + 2)
+    low = np.interp(-drop, heights[left], powers[left])
+    return float(best), float(low), float(np.interp(drop, -heights[right], powers[right]))
 
 
 def _rounded(power: float, low: float, high: float) -> float:
@@ -208,7 +225,7 @@ class BoxCox(Result):
         powers = [
             f"{new} would fit better than {old}." for old, new in self.predictor_powers.items()
         ]
-        scale = f"Both R-squared values are on the scale of {self.response} itself, so they can be compared."
+        scale = f"Both R-squared values are on the scale of {self.response}, so they compare."
         blocks: list[Block] = [
             Table(columns),
             Paragraph(advice),
@@ -222,7 +239,7 @@ class BoxCox(Result):
         drop = chi2_critical(self.level, 1) / 2
         shown = np.flatnonzero(heights > -3 * drop)[::10]
         ends = [Rule(end, vertical=True) for end in (self.conf_low, self.conf_high)]
-        marks = [
+        marks: list[Mark] = [
             Rule(-drop),
             *ends,
             Line(powers[shown], heights[shown]),
@@ -244,7 +261,8 @@ def boxcox(fit: Fit, level: float, family: str | None = None) -> BoxCox:
     y, scale, notices = original_response(fit), response_scale(fit), []
     if not fit.design.formula.intercept or not np.any((y > y.min()) & (y < y.max())):
         raise SlopewiseError(
-            "Box-Cox needs an intercept, and a response with more than two values. Change the formula."
+            "Box-Cox needs an intercept, and a response with more than two values. "
+            "Change the formula."
         )
     if family is None and y.min() <= 0:
         notices.append(f"{scale.name} is not always positive, so this is Yeo and Johnson's family.")
@@ -256,11 +274,12 @@ def boxcox(fit: Fit, level: float, family: str | None = None) -> BoxCox:
     if family == "boxcox" and y.min() <= 0:
         row = fit.design.row_labels(np.array([y.argmin()]))[0]
         raise SlopewiseError(
-            f"Box-Cox needs positive values, but {scale.name} is {y.min():g} in row {row}. Use family='yeojohnson'."
+            f"Box-Cox needs positive values, but {scale.name} is {y.min():g} in row {row}. "
+            "Use family='yeojohnson'."
         )
     drop = chi2_critical(level, 1) / 2
     powers, heights = _peak(_profiler(fit, y, family), drop)
-    power, (low, high) = float(powers[heights.argmax()]), powers[heights >= -drop][[0, -1]].tolist()
+    power, low, high = _summit_and_ends(powers, heights, drop)
     if max(-low, high) >= _WIDEST:
         notices.append(f"The interval reaches the end of the search, -{_WIDEST:g} to {_WIDEST:g}.")
     rounded = _rounded(power, low, high)

@@ -1,4 +1,7 @@
-"""The stepwise search. For least squares it works from the fit's triangular factor alone."""
+"""The stepwise search. For least squares, candidates are scored from the triangular factor alone.
+
+Only robust p-values need the rows, since they rest on each model's own residuals.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,6 +15,8 @@ from slopewise.inference.estimates import Estimates, likelihood_ratio
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import f_p_value, ratio
 from slopewise.numerics.factorisation import orthonormal
+
+_FINALISTS = 3  # candidates whose rough p-value is followed by the exact one
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,7 @@ class Search:
     estimates: Estimates
     rules: Rules
     _deviances: dict[frozenset[Term], float] = field(default_factory=dict, init=False)
+    _refits: dict[tuple[Term, ...], Estimates] = field(default_factory=dict, init=False)
 
     @property
     def fit(self) -> Fit:
@@ -108,37 +114,46 @@ class Search:
                 )
                 yield step, directions
 
+    def _refitted(self, terms: tuple[Term, ...]) -> Estimates:
+        fit = self.fit
+        if terms == fit.design.formula.terms:
+            return self.estimates
+        if terms not in self._refits:
+            if len(self._refits) > _FINALISTS:
+                del self._refits[next(iter(self._refits))]
+            refit = fit.estimator.solve(fit.design.subset(terms))
+            self._refits[terms] = self.estimates.refitted(refit)
+        return self._refits[terms]
+
     def _p_value(self, now: Step, step: Step, directions: Array, *, rough: bool) -> float:
-        """`rough` skips the small-sample degrees of freedom, which need a pass over the rows."""
+        """That of the term in the larger model. `rough` avoids a pass over the rows for it."""
         fit, estimates, df = self.fit, self.estimates, len(directions)
-        if not df:
+        if not df or step.term is None:
             return 1.0
         gain, larger = abs(now.deviance - step.deviance), max(now, step, key=lambda s: s.rank)
         if estimates.tests_by_likelihood:
             return likelihood_ratio(gain, df).p_value
         if estimates.is_classical and fit.estimator.target == "mean":
-            return f_p_value(
-                ratio(gain / df, larger.deviance / (fit.n - larger.rank)), df, fit.n - larger.rank
-            )
-        if not rough:
-            return float(
-                np.nan_to_num(
-                    estimates.wald(directions, fit.effects).p_value,
-                    nan=0.0 if step.action == "drop" else 1.0,
-                )
-            )
-        along = directions @ fit.effects
-        wald = (
-            along
-            @ np.linalg.lstsq(directions @ estimates.covariance.matrix @ directions.T, along)[0]
-        )
-        return f_p_value(max(wald, 0) / df, df, fit.reference_df)
+            left = fit.n - larger.rank
+            return f_p_value(ratio(gain / df, larger.deviance / left), df, left)
+        if rough and step.action == "add":
+            return _rough_p_value(estimates, directions)
+        own = self._refitted(larger.terms)
+        columns = own.fit.design.columns_of([step.term])
+        if len(columns) == 1:
+            p_value = own.coefficients.p_value[columns[0]]
+        elif rough:
+            p_value = _rough_p_value(own, own.fit.basis.lost_without(columns))
+        else:
+            p_value = own.wald(own.fit.basis.lost_without(columns), own.fit.effects).p_value
+        # A term that cannot be tested stays where it is.
+        return float(np.nan_to_num(p_value, nan=0.0 if step.action == "drop" else 1.0))
 
     def score(self, step: Step) -> float:
         penalty = math.log(self.fit.n) if self.rules.criterion == "bic" else 2.0
         return self.fit.estimator.misfit(self.fit, step.deviance) + penalty * step.rank
 
-    def _next(self, now: Step, seen: set[tuple[Term, ...]]) -> Step | None:
+    def _next(self, now: Step, seen: set[tuple[Term, ...]], tested: bool) -> Step | None:
         moves = [move for move in self._moves(now) if move[0].terms not in seen][::-1]
         if self.rules.criterion != "p":
             better = [
@@ -147,17 +162,23 @@ class Search:
             if not better:
                 return None
             step, directions = min(better, key=lambda move: self.score(move[0]))
+            if not tested:
+                return step
             return replace(step, p_value=self._p_value(now, step, directions, rough=False))
         for action, sign in (("drop", -1), ("add", 1)):
             own = [move for move in moves if move[0].action == action]
             own.sort(key=lambda m: (sign * self._p_value(now, *m, rough=True), m[0].deviance))
-            for step, directions in own[:3]:
-                p_value = self._p_value(now, step, directions, rough=False)
-                if sign * (p_value - self.rules.alpha) < 0:
-                    return replace(step, p_value=p_value)
+            finalists = [
+                replace(step, p_value=self._p_value(now, step, directions, rough=False))
+                for step, directions in own[:_FINALISTS]
+            ]
+            best = min(finalists, key=lambda step: sign * step.p_value, default=None)
+            if best and sign * (best.p_value - self.rules.alpha) < 0:
+                return best
         return None
 
-    def path(self) -> list[Step]:
+    def path(self, *, tested: bool = True) -> list[Step]:
+        """Without `tested`, steps have p-values only if the criterion needs them."""
         everything, pinned = self.fit.design.formula.terms, self.rules.pinned
         needed = {t for t in everything if any(t.key <= other.key for other in pinned)}
         terms = self._ordered(needed) if self.rules.method == "forward" else everything
@@ -170,9 +191,18 @@ class Search:
                 len(_independent(self._columns(terms))[2]),
             )
         ]
-        while step := self._next(steps[-1], {step.terms for step in steps}):
+        while step := self._next(steps[-1], {step.terms for step in steps}, tested):
             steps.append(step)
+        self._refits.clear()
         return steps
+
+
+def _rough_p_value(estimates: Estimates, directions: Array) -> float:
+    """A Wald test without the small-sample degrees of freedom."""
+    along, df = directions @ estimates.fit.effects, len(directions)
+    variance = directions @ estimates.covariance.matrix @ directions.T
+    wald = along @ np.linalg.lstsq(variance, along)[0]
+    return f_p_value(max(wald, 0) / max(df, 1), df, estimates.fit.reference_df)
 
 
 def _new_directions(columns: Array, basis: Array) -> Array:

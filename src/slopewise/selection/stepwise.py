@@ -119,7 +119,7 @@ class Selection(Result):
             design = _resampled(fit.design, np.random.default_rng([self.seed, replicate]))
             terms = (
                 Search(estimates.refitted(fit.estimator.solve(design)), self.search.rules)
-                .path()[-1]
+                .path(tested=False)[-1]
                 .terms
             )
             chosen = fit.estimator.solve(design.subset(terms))
@@ -192,17 +192,16 @@ class Selection(Result):
             blocks.append(
                 Table(
                     table,
-                    f"The whole search, repeated on {repeats} bootstrap resamples (seed {self.seed})",
+                    f"The whole search, repeated on {repeats} resamples (seed {self.seed})",
                 )
             )
             notices.insert(
                 0,
-                f"Corrected for the search's optimism, R-squared is {self.corrected_r_squared:.3f}.",
+                "Corrected for the search's optimism, R-squared is "
+                f"{self.corrected_r_squared:.3f}.",
             )
         else:
-            notices.append(
-                "inclusion() repeats the search on bootstrap resamples (--reps on the command line)."
-            )
+            notices.append("inclusion() repeats the search on bootstrap resamples (--reps).")
         rule = (
             f"p-values at {formats.level(rules.alpha)} ({self.search.estimates.covariance.label})"
             if rules.criterion == "p"
@@ -247,6 +246,8 @@ def select(
     )
     if reps is None:
         refits = 1 if fit.estimator.target == "mean" else len(formula.terms) ** 2
+        if rules.criterion == "p" and not estimates.is_classical:
+            refits += len(formula.terms) * (1 if rules.method == "backward" else 2)
         seconds = refits * (0.002 + fit.n * fit.rank * 3e-8) + len(formula.terms) ** 2 * 4e-5
         reps = next((count for count in (200, 100, 50) if count * seconds <= 3), 0)
     search = Search(estimates, rules)
