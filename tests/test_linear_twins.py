@@ -1,0 +1,156 @@
+"""The fast paths of the covariances and distributions, against their textbook formulas."""
+
+import numpy as np
+import pytest
+from reference import assert_close
+from scipy import stats
+
+import slopewise as sw
+from slopewise.covariance import satterthwaite
+from slopewise.numerics import tukey
+
+
+def made_up(n, columns, levels=0):
+    random = np.random.default_rng(n + columns)
+    x = random.lognormal(0, 0.7, (n, columns))
+    data = {f"x{k}": column for k, column in enumerate(x.T)}
+    if levels:
+        codes = np.r_[np.arange(2 * levels) // 2, random.integers(levels, size=n - 2 * levels)]
+        data["g"] = [f"g{code:03}" for code in codes]
+        x = np.c_[x, np.eye(levels)[codes, 1:]]
+    data["y"] = random.normal(size=n) * x[:, 0]
+    return data, np.c_[np.ones(n), x]
+
+
+def bell_mccaffrey(x, columns):
+    """tr(G)^2 / tr(G^2), where the HC2 variance is the quadratic form G of the errors."""
+    q = np.linalg.qr(x)[0]
+    slack = 1 - np.square(q).sum(axis=1)
+    weights = np.linalg.pinv(x)[columns] ** 2 / slack
+    if len(x) > 3000:
+        inside = np.array([np.square(q.T * w @ q).sum() for w in weights])
+        return (weights @ slack) ** 2 / (weights**2 @ (2 * slack - 1) + inside)
+    annihilator = np.eye(len(x)) - q @ q.T
+    return (weights @ slack) ** 2 / np.sum(weights @ annihilator**2 * weights, axis=1)
+
+
+@pytest.mark.parametrize(
+    ("n", "columns", "levels", "path"),
+    [
+        (500, 4, 0, "_over_columns"),
+        (600, 200, 0, "_over_row_pairs"),
+        (900, 2, 150, "_over_row_pairs"),
+        (8_000, 55, 0, "_probed"),
+        (4_000, 2, 80, "_probed"),
+        (150_000, 11, 0, None),
+    ],
+)
+def test_degrees_of_freedom(n, columns, levels, path, monkeypatch):
+    taken = set()
+    for name in ("_over_columns", "_over_row_pairs", "_probed"):
+        method = getattr(satterthwaite.Satterthwaite, name)
+        monkeypatch.setattr(
+            satterthwaite.Satterthwaite,
+            name,
+            lambda *given, name=name, method=method: taken.add(name) or method(*given),
+        )
+    data, x = made_up(n, columns, levels)
+    checked = np.unique(np.linspace(0, x.shape[1] - 1, 12).astype(int))
+    found = sw.ols("y ~ .", data).tidy()["df"].to_numpy()[checked]
+    expected = bell_mccaffrey(x, checked)
+    assert path in taken if path else "_probed" not in taken
+    if n <= 1000:
+        assert_close(found, expected)
+    assert_close(stats.t.ppf(0.975, found), stats.t.ppf(0.975, expected), 3e-5)
+
+
+def hotelling_df(x, columns):
+    """Pustejovsky and Tipton's denominator df, from the variance of every entry of C V C'."""
+    annihilator = np.eye(len(x)) - x @ np.linalg.pinv(x)
+    along = np.linalg.qr(np.linalg.pinv(x)[columns].T)[0] / np.sqrt(annihilator.diagonal())[:, None]
+    products, size = along @ along.T, len(columns)
+    total = 2 * np.sum((annihilator * products) ** 2)
+    return size * (size + 1) / total - size + 1
+
+
+@pytest.mark.parametrize(
+    ("n", "columns", "levels", "rtol"),
+    [(300, 6, 0, 1e-8), (600, 200, 0, 1e-8), (3000, 2, 130, 0.01)],
+)
+def test_joint_degrees_of_freedom(n, columns, levels, rtol):
+    data, x = made_up(n, columns, levels)
+    found = sw.ols("y ~ .", data).glance()["f_df_denominator"]
+    assert_close(found, hotelling_df(x, range(1, x.shape[1])), rtol)
+
+
+def test_a_row_with_leverage_one_leaves_other_terms_alone():
+    data, x = made_up(40, 2)
+    others = sw.ols("y ~ .", {name: values[1:] for name, values in data.items()})
+    model = sw.ols("y ~ .", data | {"alone": np.arange(40) == 0})
+    for name in ("std_error", "df"):
+        assert_close(model.tidy()[name][:3], others.tidy()[name])
+    assert_close(model.test("x0, x1").p_value, others.test("x0, x1").p_value)
+    variance = x[0] @ others.vcov() @ x[0] + others.glance()["sigma"][0] ** 2
+    assert_close(model.vcov()[3, 3], variance)
+
+
+def test_a_row_with_leverage_one_borrows_its_variance_over_time_too():
+    data = made_up(40, 1)[0] | {"alone": np.arange(40) == 7}
+    model = sw.ols("y ~ .", data, time=np.arange(40), lags=0)
+    assert_close(model.vcov(), sw.ols("y ~ .", data, se="HC0").vcov())
+    assert "leverage of row 7" in model.notices[0]
+
+
+def clustered(x, y, codes, power):
+    """The covariance, and Satterthwaite's df, one cluster at a time."""
+    q, r = np.linalg.qr(x)
+    residual, to_coefficients = y - q @ (q.T @ y), np.linalg.inv(r).T
+    scores, lengths, images = [], [], []
+    for rows in np.split(np.argsort(codes), np.cumsum(np.bincount(codes))[:-1]):
+        axes, values, _ = np.linalg.svd(q[rows], full_matrices=False)
+        adjusted = axes * (1 - values**2) ** -power @ (axes.T @ q[rows] @ to_coefficients)
+        scores.append(residual[rows] @ adjusted)
+        lengths.append(np.square(adjusted).sum(axis=0))
+        images.append(q[rows].T @ adjusted)
+    df = []
+    for length, image in zip(np.transpose(lengths), np.transpose(images, (2, 0, 1))):
+        inside = np.square(image).sum(axis=1)
+        square = length @ (length - 2 * inside) + np.square(image.T @ image).sum()
+        df.append((length - inside).sum() ** 2 / square)
+    return np.transpose(scores) @ scores, df
+
+
+@pytest.mark.parametrize(("n", "count"), [(9_000, 3_000), (60_000, 6), (400, 60)])
+def test_many_clusters_and_huge_ones(n, count):
+    data, x = made_up(n, 3)
+    codes = np.unique(
+        (count * np.random.default_rng(0).random(n) ** 2).astype(int), return_inverse=True
+    )[1]
+    count, model = codes.max() + 1, sw.ols("y ~ .", data, cluster=codes)
+    matrix, df = clustered(x, data["y"], codes, 0.5)
+    assert_close(model.vcov(), matrix)
+    assert_close(model.tidy()["df"], df)
+    assert_close(model.with_se("CR3").vcov(), clustered(x, data["y"], codes, 1)[0])
+    stata = count / (count - 1) * (n - 1) / (n - 4)
+    assert_close(model.with_se("CR1").vcov(), clustered(x, data["y"], codes, 0)[0] * stata)
+
+
+def test_cluster_effects_leave_the_slope_as_if_they_were_absorbed():
+    data, x = made_up(120, 1, 12)
+    model = sw.ols("y ~ x0 + g", data, cluster="g")
+    groups = np.delete(x, 1, axis=1)
+    within = {
+        name: data[name] - groups @ np.linalg.lstsq(groups, data[name])[0] for name in ("y", "x0")
+    }
+    absorbed = sw.ols("y ~ 0 + x0", within, cluster=data["g"])
+    for name in ("std_error", "df"):
+        assert_close(model.tidy()[name][1], absorbed.tidy()[name])
+
+
+@pytest.mark.parametrize(("groups", "df"), [(3, 2.5), (4, 17.0), (12, 60.0), (40, 900.0)])
+def test_studentised_range(groups, df):
+    t, dfs = np.array([0.5, 2.0, 3.5, 5.0]), np.full(4, df)
+    expected = stats.studentized_range.sf(t * 2**0.5, groups, df)
+    assert_close(tukey.tukey_p_value(t, dfs, groups), expected, 1e-7, 1e-11)
+    critical = tukey.tukey_critical(0.95, dfs[:1], groups)
+    assert_close(stats.studentized_range.sf(critical * 2**0.5, groups, df), 0.05, 1e-7)

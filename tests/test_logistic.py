@@ -1,0 +1,136 @@
+"""Logistic regression against R's glm, sandwich, car and brglm2."""
+
+import numpy as np
+import polars as pl
+import pytest
+from reference import DATA, NEW, assert_close, assert_columns, bounds, from_r, options_for
+from scipy import optimize, special
+
+import slopewise as sw
+
+EXPECTED, FORMULA = from_r("logistic"), "yes ~ x + z + g"
+WEIGHTS = {"plain": None, "weighted": "count"}
+
+
+@pytest.mark.parametrize("kind", WEIGHTS)
+def test_fit(kind):
+    model, expected = sw.logit(FORMULA, DATA, weights=WEIGHTS[kind]), EXPECTED[kind]
+    assert_columns(model.tidy(), expected["classical"])
+    assert_columns(model.glance(), expected["glance"])
+    assert_columns(model.tidy(interval="profile"), expected["profile"])
+    assert_close(bounds(model.predict(NEW, interval="mean")), expected["mean"])
+    assert_close(model.odds_ratios()["conf_low"], np.exp(expected["classical"]["conf_low"]))
+
+
+@pytest.mark.parametrize("kind", WEIGHTS)
+@pytest.mark.parametrize("se", EXPECTED["plain"]["vcov"])
+def test_covariances(se, kind):
+    model = sw.logit(FORMULA, DATA, weights=WEIGHTS[kind], **options_for(se))
+    assert_close(model.vcov(), EXPECTED[kind]["vcov"][se])
+
+
+@pytest.mark.parametrize("kind", EXPECTED["anova"])
+def test_analysis_of_deviance(kind):
+    table = sw.logit("yes ~ x * h + g", DATA).anova(type=kind).tidy()
+    assert_columns(table[:-1], EXPECTED["anova"][kind])
+
+
+def test_nested_models():
+    assert_columns(
+        sw.compare(sw.logit("yes ~ x", DATA), sw.logit(FORMULA, DATA)), EXPECTED["nested"]
+    )
+
+
+def test_level_probabilities():
+    assert_columns(sw.logit(FORMULA, DATA).means("g"), EXPECTED["means"])
+
+
+@pytest.mark.parametrize("formula", EXPECTED["firth"])
+def test_firth(formula):
+    table, expected = sw.logit(formula, DATA, firth=True).tidy(), EXPECTED["firth"][formula]
+    assert_columns(table, expected["wald"], 1e-7)
+    assert_columns(table, expected["profile"], 1e-6)
+
+
+def test_firth_adds_a_half_to_each_cell_of_a_table():
+    data = {"y": [0] * 5 + [1] * 7, "g": ["a"] * 5 + ["b"] * 7}
+    low, high = np.log(0.5 / 5.5), np.log(7.5 / 0.5)
+    assert_close(sw.logit("y ~ g", data, firth=True).tidy()["estimate"], [low, high - low])
+
+
+@pytest.mark.parametrize(
+    ("formula", "named"),
+    [("split ~ x + g", r"'g' can predict.*'c'"), ("I(x + z > 3) ~ x + z + u1", "'x' and 'z' can")],
+)
+def test_separation_names_its_terms(formula, named):
+    with pytest.raises(sw.SlopewiseError, match=f"{named}.*firth=True"):
+        sw.logit(formula, DATA)
+    assert np.isfinite(bounds(sw.logit(formula, DATA, firth=True).tidy())).all()
+
+
+def is_separated(x, y):
+    signed = x * (2 * y - 1)[:, None]
+    return (
+        optimize.linprog(-signed.sum(axis=0), -signed, np.zeros(len(y)), bounds=(-1, 1)).fun < -1e-7
+    )
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_separation_is_found_exactly_and_firth_always_converges(seed):
+    random = np.random.default_rng(seed)
+    x = np.c_[np.ones(14), random.integers(0, 4, 14), random.lognormal(size=14)]
+    y = np.r_[0, 1, random.random(12) < special.expit(x[2:] @ [-4, 2, 1])]
+    data = {"y": y, "a": x[:, 1], "b": x[:, 2]}
+    if is_separated(x, y):
+        with pytest.raises(sw.SlopewiseError, match="separation"):
+            sw.logit("y ~ a + b", data)
+    else:
+        model = sw.logit("y ~ a + b", data)
+        assert_close(model.augment()["residual"].to_numpy() @ x, np.zeros(3), atol=1e-9)
+        assert np.isfinite(bounds(model.tidy(interval="profile"))).all()
+    estimate, low, high = bounds(sw.logit("y ~ a + b", data, firth=True).tidy()).T
+    assert np.all((low < estimate) & (estimate < high))
+
+
+def test_one_overlapping_pair_is_not_separation():
+    x = np.r_[np.linspace(-1, 1, 400), -1e-4, 1e-4]
+    y = np.r_[x[:400] > 0, True, False]
+    assert 100 < sw.logit("y ~ x", {"x": x, "y": y}).params["x"] < 1e5
+
+
+@pytest.mark.parametrize(
+    ("values", "first"), [((0, 1), 0), ((False, True), False), (("no", "si"), "no"), ((1, 2), 1)]
+)
+def test_event(values, first):
+    data = DATA.with_columns(yes=pl.Series([values[k] for k in DATA["yes"]]))
+    estimate = np.array(EXPECTED["plain"]["classical"]["estimate"])
+    assert_close(sw.logit(FORMULA, data).tidy()["estimate"], estimate)
+    flipped = sw.logit(FORMULA, data, event=first)
+    assert_close(flipped.tidy()["estimate"], -estimate)
+    assert f"yes is {first}" in str(flipped)
+    assert flipped.without([0]).params["x"] < 0
+
+
+@pytest.mark.parametrize("firth", [False, True])
+def test_a_weight_counts_its_row_that_many_times(firth):
+    repeated = DATA[np.repeat(np.arange(len(DATA)), DATA["count"])]
+    weighted = sw.logit(FORMULA, DATA, weights="count", firth=firth)
+    plain = sw.logit(FORMULA, repeated, firth=firth)
+    assert_close(bounds(weighted.tidy()), bounds(plain.tidy()), 1e-6)
+    assert_close(weighted.effects()["estimate"], plain.effects()["estimate"], 1e-6)
+    assert_close(weighted.means("g")["estimate"], plain.means("g")["estimate"], 1e-6)
+
+
+def test_an_aliased_term_and_a_far_offset_change_nothing():
+    data = DATA.with_columns(x=pl.col("x") + 1e6, twice=2 * pl.col("z"))
+    found = sw.logit(FORMULA + " + twice", data).tidy()
+    assert_close(found["std_error"][1:], [*EXPECTED["plain"]["classical"]["std_error"][1:], None])
+
+
+def test_a_large_fit_reaches_the_maximum_despite_a_rare_level():
+    random = np.random.default_rng(1)
+    x, rare = random.normal(size=130_000), np.isin(np.arange(130_000), [1, 2, 3, 5])
+    y = random.random(130_000) < special.expit(x - 1)
+    y[rare] = [True, False, True, False]
+    residual = sw.logit("y ~ x + rare", {"y": y, "x": x, "rare": rare}).augment()["residual"]
+    assert_close(np.array([x * 0 + 1, x, rare]) @ residual.to_numpy(), np.zeros(3), atol=1e-7)
