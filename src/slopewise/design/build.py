@@ -16,8 +16,9 @@ from slopewise.design.encoding import (
     recode,
 )
 from slopewise.errors import SlopewiseError, counted, quoted
-from slopewise.formula.evaluate import Evaluator, requests_of
-from slopewise.formula.terms import MAX_COEFFICIENTS, columns_named, parse_formula
+from slopewise.formula.evaluate import Evaluator, direct_request, requests_of
+from slopewise.formula.syntax import label
+from slopewise.formula.terms import MAX_COEFFICIENTS, columns_named, has_dot, parse_formula
 from slopewise.sources.columns import Column, Labels, Numbers
 from slopewise.sources.files import open_table
 from slopewise.sources.table import Chunk, Request, Table
@@ -36,7 +37,7 @@ def design_of(formula: str, data: Any, **roles: Any) -> Design:
             table, column = table.with_column(f"{role}=", column), f"{role}="
         names[role] = column
     others: tuple[str, ...] = ()
-    if "." in formula:
+    if has_dot(formula):
         spelling = {table.resolve(name): name for name in spelt}
         taken = {table.resolve(name) for name in named}
         others = tuple(spelling.get(name, name) for name in table.names if name not in taken)
@@ -68,9 +69,9 @@ def _check_factor(variable: Variable, n: int) -> None:
     if count > MAX_COEFFICIENTS or count >= n > 2:
         raise SlopewiseError(
             f"{name} has {count:,} levels in {n:,} rows ({quoted(variable.levels[0])}, "
-            f"{quoted(variable.levels[1])}, ...); a factor needs fewer levels than rows and at most "
-            f"{MAX_COEFFICIENTS:,}. If it is an ID, leave it out (y ~ . - {variable.node}) or pass "
-            "it as cluster=."
+            f"{quoted(variable.levels[1])}, ...); a factor needs fewer levels than rows and at "
+            f"most {MAX_COEFFICIENTS:,}. If it is an ID, leave it out (y ~ . - {variable.node}) or "
+            "pass it as cluster=."
         )
 
 
@@ -113,6 +114,9 @@ def build_design(specification: Specification, table: Table) -> Design:
         raise SlopewiseError(
             f"The time column {quoted(specification.time)} holds labels. Give numbers or dates."
         )
+    for node in formula.variables:  # before any work on an ID's levels
+        if isinstance(column := columns.get(direct_request(node)), Labels):  # type: ignore[arg-type]
+            _check_factor(Variable(node, label(node), tuple(column.levels)), n)
     encoding = Encoding(columns, {}, {})
     chunks = [encoding.conform(chunk, table.row_label) for chunk in complete.chunks]
     transforms = learn_transforms(nodes, chunks, table.row_label)

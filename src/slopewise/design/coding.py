@@ -62,7 +62,9 @@ class Coding:
             piece = None
             for variable, full in product:
                 part = variable.columns(values[variable.name][..., rows], full)
-                piece = part if piece is None else (part[:, None] * piece).reshape(-1, size)
+                if piece is not None:
+                    part = (part[:, None] * piece).reshape(len(part) * len(piece), size)
+                piece = part
             pieces.append(np.ones((1, size)) if piece is None else piece)
         return np.concatenate(pieces if last is None else [*pieces, last[None]])
 

@@ -16,7 +16,7 @@ from slopewise.formula.evaluate import requests_of
 from slopewise.formula.terms import Formula, Term
 from slopewise.numerics import Array
 from slopewise.numerics.parallel import add, map_ordered
-from slopewise.sources.columns import Column, Labels
+from slopewise.sources.columns import Column, Labels, Numbers, date_text, number_text
 from slopewise.sources.table import Chunk, Request, Table
 
 Out = TypeVar("Out")
@@ -134,16 +134,38 @@ class Design:
         """The complete rows of new data, coded as the fitted rows were."""
         columns: dict[Request, Column] = {}
         for name, use in self.predictors:
-            wants_labels = isinstance(self.encoding.columns[name, use], Labels)
-            columns[name, use] = new.column(name, "verbatim" if wants_labels else "numbers")
-            if not wants_labels and isinstance(column := columns[name, use], Labels):
-                raise SlopewiseError(
-                    f"Column {quoted(name)} held numbers when the model was fitted, but the new "
-                    f"data have {quoted(column.levels[0])} in it. Give numbers."
-                )
+            known = self.encoding.columns[name, use]
+            if isinstance(known, Labels):
+                columns[name, use] = new.column(name, "verbatim")
+            else:
+                columns[name, use] = _numbers_like(known, new, name)
         chunk = Chunk(np.arange(new.size), columns)
         if missing := gaps(chunk, new):
             chunk = chunk.take(~np.logical_or.reduce(list(missing.values())))
         used = {node: self.encoding.variables[node] for node in self.formula.variables}
         encoding = replace(self.encoding, variables=used)
         return Block.of(encoding.encode(encoding.conform(chunk, new.row_label), new.row_label))
+
+
+def _numbers_like(known: Numbers, new: Table, name: str) -> Numbers:
+    """A column of new data, which must count what the fitted column counted."""
+    column = new.column(name, "numbers")
+    present = np.flatnonzero(~column.missing())
+    if isinstance(column, Labels):
+        spelt = [column.levels[code] for code in column.codes[present].tolist()]
+        if not spelt:
+            return Numbers(np.full(new.size, np.nan))
+        first = next((k for k, text in enumerate(spelt) if not text[-1].isdigit()), 0)
+        row, value = present[first], spelt[first]
+    else:
+        other_unit = known.unit and column.unit and known.unit != column.unit
+        if not len(present) or (known.is_date == column.is_date and not other_unit):
+            return column
+        row, number = present[0], column.values[present[0]]
+        value = date_text(number) if column.is_date else f"{number_text(number)} {column.unit}"
+    kind = f"numbers in {quoted(known.unit)}" if known.unit else "numbers"
+    kind = "dates" if known.is_date else kind
+    raise SlopewiseError(
+        f"Column {quoted(name)} held {kind} when the model was fitted, but the new data have "
+        f"{quoted(value.strip())} in row {new.row_label(row)}. Give {kind}."
+    )

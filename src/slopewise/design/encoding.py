@@ -1,6 +1,7 @@
 """What was learnt from the fitted rows, and its use on any rows."""
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +18,7 @@ from slopewise.formula.transforms import LEARNERS, Transform
 from slopewise.numerics import Array
 from slopewise.sources.columns import Column, Labels, Numbers
 from slopewise.sources.table import Chunk, Request
-from slopewise.sources.words import spelling_key
+from slopewise.sources.words import spelling_key, value_key
 
 RowLabel = Callable[[int], object]
 
@@ -38,9 +39,15 @@ def recode(column: Labels, levels: tuple[str, ...], name: str, name_row: RowLabe
     """The column's codes as positions in `levels`. A level that is not there is an error."""
     if len(column.levels) == len(levels) and tuple(column.levels) == levels:
         return column.codes
-    known = {spelling_key(level): k for k, level in enumerate(levels)}
-    known |= {level: k for k, level in enumerate(levels)}
-    found = [known.get(level, known.get(spelling_key(level), -1)) for level in column.levels]
+    known = {level: k for k, level in enumerate(levels)}
+    found = [known.get(level, -1) for level in column.levels]
+    strangers = np.unique(column.codes[np.array(found, np.intp)[column.codes] < 0]).tolist()
+    for key in (spelling_key, value_key) if strangers else ():
+        # A spelling that could be either of two levels is neither.
+        counts = Counter(map(key, levels))
+        known = {key(level): k for k, level in enumerate(levels) if counts[key(level)] == 1}
+        for k in strangers:
+            found[k] = found[k] if found[k] >= 0 else known.get(key(column.levels[k]), -1)
     codes = np.array(found, np.intp)[column.codes]
     if (unseen := codes < 0).any():
         row = int(unseen.argmax())

@@ -23,9 +23,9 @@ from slopewise.formula.syntax import (
 from slopewise.formula.transforms import LEARNERS, Transform
 from slopewise.numerics import Array
 from slopewise.numerics.powers import box_cox, yeo_johnson
-from slopewise.sources.columns import Labels, Numbers, as_labels, booleans
+from slopewise.sources.columns import Labels, Numbers, as_labels, booleans, number_text
 from slopewise.sources.table import Chunk, Request
-from slopewise.sources.words import spelling_key
+from slopewise.sources.words import spelling_key, value_key
 
 Value = Array | Labels
 _ARITHMETIC = {
@@ -78,12 +78,10 @@ def learning_calls(node: Node) -> Iterator[Call]:
 
 
 def find_level(wanted: object, levels: list[str] | tuple[str, ...], column: str) -> int:
-    text = short(wanted) if isinstance(wanted, float) else str(wanted)
-    if text in levels:
-        return levels.index(text)
-    keys = [spelling_key(level) for level in levels]
-    if spelling_key(text) in keys:
-        return keys.index(spelling_key(text))
+    text = number_text(wanted) if isinstance(wanted, float) else str(wanted)
+    for key in (str, spelling_key, value_key):
+        if key(text) in (keys := [key(level) for level in levels]):
+            return keys.index(key(text))
     raise SlopewiseError(
         f"{quoted(column)} has no level {quoted(text)} in the rows used. "
         + suggestion(text, levels, "levels")
@@ -143,9 +141,13 @@ class Evaluator:
 
     def _equals_text(self, node: Node, text: str, wanted: bool) -> Labels:
         value = self.value(node)
-        labels = value if isinstance(value, Labels) else as_labels(Numbers(self.numbers(node)))
-        level = find_level(text, list(labels.levels), str(node))
-        return booleans((labels.codes == level) == wanted)
+        if not isinstance(value, Labels):
+            raise SlopewiseError(
+                f"{quoted(node)} holds numbers, so it cannot equal the text {quoted(text)}. "
+                f"Leave out the quotes, or compare its levels: I(C({node}) == ...)."
+            )
+        level = find_level(text, list(value.levels), str(node))
+        return booleans((value.codes == level) == wanted)
 
     def _chain(self, node: Chain) -> Value:
         result: Any = self.numbers(node.first)

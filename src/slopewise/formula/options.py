@@ -33,6 +33,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "power": {"exponent": REQUIRED},
 }
 _WORDS = {"TRUE": True, "True": True, "FALSE": False, "False": False}
+# As statsmodels and formulaic spell them.
+_CODINGS = {
+    "Treatment": "treatment",
+    "Sum": "sum",
+    "contr.treatment": "treatment",
+    "contr.sum": "sum",
+}
 
 
 def _literal(node: Node, call: Call) -> Any:
@@ -65,15 +72,24 @@ def options_of(call: Call) -> dict[str, Any]:
     if not 1 <= len(call.arguments) <= len(known) + 1:
         raise misused
     found = dict(known)
-    for name, node in [*zip(known, call.arguments[1:]), *call.keywords]:
+    given = [*zip(known, call.arguments[1:]), *call.keywords]
+    if len(dict(given)) < len(given):
+        raise misused
+    for name, node in given:
         if name not in known:
             raise misused
-        if name == "coding" and isinstance(node, Call) and node.function in ("Treatment", "Sum"):
-            found["coding"] = node.function  # statsmodels' spelling
+        if name == "coding" and isinstance(node, Call) and node.function in _CODINGS:
+            found["coding"] = _CODINGS[node.function]
             for value in [*node.arguments, *(value for _, value in node.keywords)]:
                 found["ref"] = _literal(value, call)
+        elif name == "coding":
+            found[name] = _CODINGS.get(spelt := _literal(node, call), spelt)
         else:
             found[name] = node if name == "exponent" else _literal(node, call)
+    if "raw" in found:
+        found["raw"] = {"T": True, "F": False}.get(found["raw"], found["raw"])
+        if found["raw"] not in (True, False):
+            raise SlopewiseError(f"In {call}, raw must be True or False.")
     if REQUIRED in found.values():
         raise misused
     return found

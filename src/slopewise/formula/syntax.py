@@ -16,12 +16,13 @@ MAX_NESTING = 30
 
 _GRAMMAR = r"""
 ?either: both (OR both)*
-?both: comparison (AND comparison)*
+?both: negation (AND negation)*
+?negation: comparison | NOT negation -> unary
 ?comparison: sum (COMPARE sum)?
 ?sum: product (SIGN product)*
 ?product: cross (TIMES cross)*
 ?cross: signed (COLON signed)*
-?signed: power | (SIGN | NOT) signed -> unary
+?signed: power | SIGN signed -> unary
 ?power: atom (POWER signed)?
 ?atom: NUMBER -> number | NAME -> name | QUOTED -> name | TEXT -> text
      | "(" either ")" -> group
@@ -137,6 +138,7 @@ def children(node: Node) -> Iterator[Node]:
             yield from (operand for _, operand in node.rest)
         case Call():
             yield from node.arguments[: 2 if node.function == "power" else 1]
+            yield from (value for key, value in node.keywords if key == "exponent")
 
 
 def columns_in(node: Node) -> list[str]:
@@ -200,16 +202,26 @@ def _depth(node: Node) -> int:
     return depth
 
 
-def parse_expression(text: str) -> Node:
+def check_length(text: str) -> None:
     if len(text) > MAX_LENGTH:
         raise SlopewiseError(
             f"The formula is longer than {MAX_LENGTH:,} characters. Write y ~ . for all columns."
         )
+
+
+def _bracket_depth(text: str) -> int:
+    brackets = re.findall(r"[][()]", without_literals(text))
+    return max(itertools.accumulate(1 if mark in "([" else -1 for mark in brackets), default=0)
+
+
+def parse_expression(text: str) -> Node:
+    check_length(text)
     try:
         node: Any = _parser().parse(text)
     except lark.UnexpectedInput as error:
         raise SlopewiseError(_complaint(text, error)) from None
-    if _depth(node) > 2 * MAX_NESTING:
+    # Signs and powers nest without brackets, and later steps recurse over the tree.
+    if _bracket_depth(text) > MAX_NESTING or _depth(node) > 3 * MAX_NESTING:
         raise SlopewiseError(
             f"The formula nests more than {MAX_NESTING} levels deep. Compute that column first."
         )

@@ -13,6 +13,7 @@ from slopewise.formula.syntax import (
     Name,
     Node,
     Unary,
+    check_length,
     columns_in,
     label,
     parse_expression,
@@ -21,6 +22,7 @@ from slopewise.formula.syntax import (
 
 MAX_COEFFICIENTS = 2_000
 MAX_INTERACTION = 8
+_MAX_STEPS = 300_000  # terms formed on the way, repeats included
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class Formula:
 
 @functools.lru_cache(maxsize=256)
 def _sides(text: str) -> tuple[Node, Node]:
+    check_length(text)
     left, tilde, right = without_literals(text).partition("~")
     if not (tilde and left.strip() and right.strip()) or "~" in right:
         raise SlopewiseError(
@@ -88,6 +91,11 @@ def columns_named(text: object) -> list[str]:
 
 
 @functools.lru_cache(maxsize=256)
+def has_dot(text: str) -> bool:
+    return "." in columns_in(_sides(text)[1])
+
+
+@functools.lru_cache(maxsize=256)
 def parse_formula(text: str, others: tuple[str, ...] = ()) -> Formula:
     """`others` are the columns that a dot stands for."""
     response, right = _sides(text)
@@ -95,31 +103,13 @@ def parse_formula(text: str, others: tuple[str, ...] = ()) -> Formula:
     if not own or "." in own:
         raise SlopewiseError(f"The left side of ~ must use a column, unlike {quoted(response)}.")
     dot = [Term((Name(name),)) for name in others if name not in own]
-    terms = _Expansion(dot).terms(Chain(Constant(1.0, "1"), (("+", right),)))
+    terms = _Expansion(dot, has_dot(text)).terms(Chain(Constant(1.0, "1"), (("+", right),)))
     if any(term.variables == (response,) for term in terms):
         raise SlopewiseError(f"{quoted(response)} is on both sides of ~. Remove it from the right.")
     if not terms:
         raise SlopewiseError("The formula has no terms. Add a predictor, or 1 for an intercept.")
     ordered = sorted((term for term in terms if term.variables), key=lambda t: len(t.variables))
     return Formula(response, tuple(ordered), INTERCEPT in terms)
-
-
-def _distinct(terms: Iterable[Term]) -> list[Term]:
-    found: dict[frozenset[Node], Term] = {}
-    for term in terms:
-        found.setdefault(term.key, term)
-        if len(found) > MAX_COEFFICIENTS or len(term.variables) > MAX_INTERACTION:
-            raise SlopewiseError(
-                f"The formula expands to more than {MAX_COEFFICIENTS:,} terms, or joins more than "
-                f"{MAX_INTERACTION} variables in one. Use fewer, such as (a + b + c)^2."
-            )
-    return list(found.values())
-
-
-def _interact(left: Sequence[Term], right: Sequence[Term]) -> list[Term]:
-    return _distinct(
-        Term(tuple(dict.fromkeys(a.variables + b.variables))) for a in left for b in right
-    )
 
 
 def _arithmetic(node: Node) -> SlopewiseError:
@@ -129,17 +119,43 @@ def _arithmetic(node: Node) -> SlopewiseError:
     )
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Expansion:
     dot: list[Term]
+    has_dot: bool
+    steps: int = 0
+
+    def _distinct(self, terms: Iterable[Term]) -> list[Term]:
+        found: dict[frozenset[Node], Term] = {}
+        for term in terms:
+            found.setdefault(term.key, term)
+            self.steps += 1
+            too_many = len(found) > MAX_COEFFICIENTS or self.steps > _MAX_STEPS
+            if too_many or len(term.variables) > MAX_INTERACTION:
+                raise SlopewiseError(
+                    f"The formula expands to more than {MAX_COEFFICIENTS:,} terms, or joins more "
+                    f"than {MAX_INTERACTION} variables in one. Use fewer, such as (a + b + c)^2."
+                )
+        return list(found.values())
+
+    def _interact(self, left: Sequence[Term], right: Sequence[Term]) -> list[Term]:
+        return self._distinct(
+            Term(tuple(dict.fromkeys(a.variables + b.variables))) for a in left for b in right
+        )
 
     def terms(self, node: Node) -> list[Term]:
         match node:
             case Name("."):
-                return _distinct(self.dot)
+                return self._distinct(self.dot)
             case Name() | Call():
                 return [Term((node,))]
             case Group():
+                parts = self._signed(node.inner)
+                if any(not adding and isinstance(part, Constant) for adding, part in parts):
+                    raise SlopewiseError(
+                        f"Cannot use {quoted(node)} as terms. To leave out the intercept, put 0 + "
+                        f"outside the brackets. For arithmetic, write I{node}."
+                    )
                 return self.terms(node.inner)
             case Constant(value=1.0):
                 return [INTERCEPT]
@@ -180,13 +196,14 @@ class _Expansion:
             for term in self.terms(part):
                 if adding:
                     found.setdefault(term.key, term)
-                elif found.pop(term.key, None) is None and isinstance(part, Name) and self.dot:
+                elif not found.pop(term.key, None) and isinstance(part, Name) and not self.has_dot:
                     raise SlopewiseError(
-                        f"Cannot remove {quoted(part)}: it is not a term. Check its spelling."
+                        f"Cannot remove {quoted(part)}: it is not among the terms before it. For "
+                        "a difference, write I(a - b); for a name with a hyphen, `a-b`."
                     )
             if len(found) > MAX_COEFFICIENTS:
-                break
-        return _distinct(found.values())
+                break  # refused below
+        return self._distinct(found.values())
 
     def _product(self, node: Chain) -> list[Term]:
         if any(isinstance(part, Constant) for part in [node.first, *(n for _, n in node.rest)]):
@@ -197,12 +214,12 @@ class _Expansion:
             if len(right) == 1 and right == terms:
                 raise _arithmetic(node)
             if operator == ":":
-                terms = _interact(terms, right)
+                terms = self._interact(terms, right)
             elif operator == "*":
-                terms = _distinct([*terms, *right, *_interact(terms, right)])
+                terms = self._distinct([*terms, *right, *self._interact(terms, right)])
             else:
                 outer = Term(tuple(dict.fromkeys(v for term in terms for v in term.variables)))
-                terms = _distinct([*terms, *_interact([outer], right)])
+                terms = self._distinct([*terms, *self._interact([outer], right)])
         return terms
 
     def _power(self, node: Chain, power: float) -> list[Term]:
@@ -210,5 +227,5 @@ class _Expansion:
         if len(base) < 2 or not power.is_integer() or power < 1:
             raise _arithmetic(node)
         for _ in range(min(int(power), len(base)) - 1):
-            terms = _distinct([*terms, *_interact(terms, base)])
+            terms = self._distinct([*terms, *self._interact(terms, base)])
         return terms

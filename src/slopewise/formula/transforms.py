@@ -131,6 +131,7 @@ def _learn_spline(call: Call, each: EachChunk) -> Transform:
     fewest = 1 if natural else degree
     if (given := options["knots"]) is not None:
         given = given if isinstance(given, tuple) else (given,)
+        whole_number(f"The number of knots in {call.function}()", len(given), 0, MAX_SPLINE_DF)
         inner = np.sort([number_option(call, "each knot", knot) for knot in given])
     else:
         df = fewest if options["df"] is None else options["df"]

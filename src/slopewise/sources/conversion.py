@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from slopewise.errors import Caution, SlopewiseError
+from slopewise.errors import Caution, SlopewiseError, listing, quoted
 from slopewise.numerics import Array
 from slopewise.sources.columns import (
     AS_LABELS,
@@ -19,8 +19,8 @@ from slopewise.sources.columns import (
     as_labels,
     booleans,
 )
-from slopewise.sources.dates import from_temporal, read_dates
-from slopewise.sources.numerals import read_numbers
+from slopewise.sources.dates import from_temporal, read_dates, sheet_times
+from slopewise.sources.numerals import plain_numbers, read_numbers
 from slopewise.sources.words import factorise, read_labels
 
 MISSING_NUMBERS = (
@@ -37,17 +37,41 @@ class Categories:
     levels: list[str]
 
 
-Stored = Array | pl.Series | Categories
+@dataclass(frozen=True)
+class SheetCells:
+    """A workbook's column. Cells that are stored as numbers have no decimal mark to guess."""
+
+    text: pl.Series  # every cell
+    numbers: pl.Series  # null where the cell is not stored as a number
+
+    def filter(self, keep: pl.Series) -> "SheetCells":
+        return SheetCells(self.text.filter(keep), self.numbers.filter(keep))
+
+    def unambiguous(self) -> pl.Series:
+        """The text, with the number 1.25 written as 125e-2, which either mark reads alike."""
+        parts = self.text.str.extract_groups(r"^(-?\d+)\.(\d+)(?:e([-+]?\d+))?$").struct.unnest()
+        whole, decimals, exponent = parts
+        power = exponent.cast(pl.Int64, strict=False).fill_null(0)
+        power -= decimals.str.len_chars().cast(pl.Int64)
+        shifted = whole + decimals + "e" + power.cast(pl.String)
+        return shifted.zip_with(self.numbers.is_not_null() & shifted.is_not_null(), self.text)
+
+
+Stored = Array | pl.Series | Categories | SheetCells
 
 
 def typed(stored: Stored, use: Use, place: Place, dialect: Dialect) -> Column:
+    if isinstance(stored, SheetCells):
+        return _from_sheet(stored, use, place, dialect)
+    if isinstance(stored, Categories) and use == "numbers":
+        stored = pl.Series([*stored.levels, None], dtype=pl.String).gather(stored.codes)
     if isinstance(stored, Categories):
         verbatim = use == "verbatim"
         return read_labels(
             stored.codes, stored.levels, place, declared=True, from_file=False, verbatim=verbatim
         )
-    if isinstance(stored, pl.Series) and use == "numbers" and stored.dtype == pl.Boolean:
-        stored = stored.cast(pl.Float64)
+    if use == "numbers" and isinstance(stored, pl.Series) and stored.dtype == pl.Categorical:
+        stored = stored.cast(pl.String)
     if isinstance(stored, np.ndarray):
         if use in AS_LABELS and stored.dtype.kind in "iu":
             return _whole_labels(pl.Series(stored))
@@ -64,6 +88,9 @@ def typed(stored: Stored, use: Use, place: Place, dialect: Dialect) -> Column:
         return _whole_labels(stored)
     else:
         column = _from_series(stored, place)
+    if use == "numbers" and isinstance(column, Labels) and (column.is_boolean or not column.levels):
+        values = [*(float(level == "True") for level in column.levels), np.nan]
+        return Numbers(np.array(values)[column.codes])
     return as_labels(column) if use in AS_LABELS else column
 
 
@@ -105,20 +132,50 @@ def _from_words(cells: pl.Series, use: Use, place: Place, dialect: Dialect) -> L
     )
 
 
+def _from_sheet(cells: SheetCells, use: Use, place: Place, dialect: Dialect) -> Column:
+    if cells.numbers.count() == cells.text.count():
+        return typed(cells.numbers, use, place, dialect)
+    if use in AS_LABELS:
+        return typed(cells.text, use, place, dialect)
+    text = cells.unambiguous() if cells.numbers.count() else cells.text
+    if column := _measurements(text, use, place, dialect):
+        return sheet_times(column, place)
+    return _from_words(cells.text, use, place, dialect)
+
+
 def _from_text(cells: pl.Series, use: Use, place: Place, dialect: Dialect) -> Column:
-    if use not in AS_LABELS:
-        column = _measurements(cells, place, dialect)
-        if column and use == "natural" and not dialect.from_file and not column.is_date:
-            return _numbers_kept_as_text(cells, column, place)
-        return column or _from_words(cells, use, place, dialect)
-    if (whole := cells.cast(pl.Int64, strict=False)).null_count() == cells.null_count():
-        if whole.n_unique() == cells.n_unique():
-            return _whole_labels(whole)
-    elif dialect.from_file and not cells.str.contains(r"\d{16}|\d[eE]\d|\d ?\p{L}+$").any():
-        with contextlib.suppress(SlopewiseError):  # as labels, any mixture will do
-            if column := _measurements(cells, place, dialect):
-                return column
-    return _from_words(cells, use, place, dialect)
+    if use in AS_LABELS:
+        return _labels_from_text(cells, use, place, dialect)
+    column = _measurements(cells, use, place, dialect)
+    if column and use == "natural" and not dialect.from_file and not column.is_date:
+        return _numbers_kept_as_text(cells, column, place)
+    return column or _from_words(cells, use, place, dialect)
+
+
+def _labels_from_text(cells: pl.Series, use: Use, place: Place, dialect: Dialect) -> Labels:
+    """Levels that are all numbers or dates get their order, and the names that those would have."""
+    whole = cells.cast(pl.Int64, strict=False)
+    if whole.count() == cells.count() and whole.n_unique() == cells.n_unique():
+        return _whole_labels(whole)
+    words = _from_words(cells, use, place, dialect)
+    spellings = pl.Series(words.levels, dtype=pl.String)
+    # Long codes would collide as floats, and the likes of 2E1 and 5 mg are names.
+    if not dialect.from_file or spellings.str.contains(r"\d{16}|\d[eE]\d|\d ?\p{L}+$").any():
+        return words
+    with contextlib.suppress(SlopewiseError):  # as labels, any mixture will do
+        column = _measurements(spellings, "natural", place, dialect)
+        if column and not column.missing().any():
+            values = as_labels(column)
+            if len(values.levels) == len(words.levels):
+                return Labels(
+                    np.append(values.codes, -1)[words.codes], values.levels, words.notices
+                )
+            notice = Caution(
+                f"{place.name} spells one value in several ways, as with 1.1 and 1.10. Each "
+                "spelling was kept as a level. If they are one group, spell them alike."
+            )
+            return replace(words, notices=(*words.notices, notice))
+    return words
 
 
 def _numbers_kept_as_text(cells: pl.Series, column: Numbers, place: Place) -> Column:
@@ -134,22 +191,40 @@ def _numbers_kept_as_text(cells: pl.Series, column: Numbers, place: Place) -> Co
     return replace(column, notices=column.notices or (notice,))
 
 
-def _measurements(cells: pl.Series, place: Place, dialect: Dialect) -> Numbers | None:
-    plain = cells.cast(pl.Float64, strict=False)
+def _measurements(cells: pl.Series, use: Use, place: Place, dialect: Dialect) -> Numbers | None:
+    """The cells as numbers or dates, or None if they are words."""
+    plain, absent = plain_numbers(cells), list[str]()
     if plain.null_count() > cells.null_count():
-        if not cells.unique().str.contains(r"\d").any():
+        odd = cells.filter(plain.is_null() | plain.is_nan()).drop_nulls().unique()
+        if not plain.count() and use != "numbers" and not odd.str.contains(r"\d").any():
             return None
-        cells = cells.str.strip_chars()
-        cells = cells.set(cells.str.to_lowercase().is_in(MISSING_NUMBERS).fill_null(True), None)
-        plain = cells.cast(pl.Float64, strict=False)
+        gaps = odd.filter(odd.str.strip_chars().str.to_lowercase().is_in(MISSING_NUMBERS))
+        absent = sorted({gap.strip() for gap in gaps} - {""})
+        if len(gaps):
+            cells = cells.set(cells.is_in(gaps.to_list()).fill_null(True), None)
+            plain = plain.fill_nan(None)
+        if len(gaps) < len(odd):
+            cells = cells.str.strip_chars()
+            plain = plain_numbers(cells)
     points_are_decimal = dialect.decimal == "." or not (dialect.decimal or dialect.infer_decimal)
+    column: Numbers | None
     if plain.null_count() == cells.null_count() and (
         points_are_decimal or not _could_group_with_points(cells)
     ):
-        return Numbers(plain.to_numpy())
-    return read_dates(cells, place, dialect) or read_numbers(cells, place, dialect)
+        column = Numbers(plain.to_numpy())
+    else:
+        column = read_dates(cells, place, dialect, wanted=use == "numbers")
+        column = column or read_numbers(cells, place, dialect, wanted=use == "numbers")
+    if column and absent:
+        notice = f"{place.name}: {listing(map(quoted, absent))} was read as missing."
+        return replace(column, notices=(*column.notices, notice))
+    return column
 
 
 def _could_group_with_points(cells: pl.Series) -> bool:
-    pointed = cells.filter(cells.str.contains(".", literal=True))
-    return len(pointed) > 0 and bool(pointed.str.contains(r"^-?[1-9]\d{0,2}\.\d{3}$").all())
+    """Whether every cell with a point looks like 1.234. One that does not settles it."""
+    for part in (cells.head(100), cells):
+        pointed = part.filter(part.str.contains(".", literal=True))
+        if not pointed.str.contains(r"^[-+]?[1-9]\d{0,2}\.\d{3}$").all():
+            return False
+    return len(pointed) > 0

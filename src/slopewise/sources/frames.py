@@ -1,9 +1,10 @@
 """The table libraries that data come in and go back out in. None but Polars is required."""
 
+import datetime
 import decimal
 import numbers
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +12,7 @@ import polars as pl
 
 from slopewise.errors import SlopewiseError, quoted
 from slopewise.numerics import Array
-from slopewise.sources.conversion import Categories, Stored
+from slopewise.sources.conversion import Categories, SheetCells, Stored
 
 Library = Literal["polars", "pandas", "pyarrow"]
 Records = Mapping[str, Sequence[Any] | Array]
@@ -48,8 +49,12 @@ def _plain(values: Sequence[Any] | Array) -> Sequence[Any] | Array:
 
 def stored(values: Any, name: str, *, shared: bool = False) -> Stored:
     """One column from any library. Unless `shared`, later changes to `values` do not reach it."""
+    if isinstance(values, SheetCells):
+        return values
     if isinstance(values, pl.Series):
-        return _from_objects(values.to_list()) if values.dtype == pl.Object else values
+        return (
+            _from_objects(values.to_list(), name) if values.dtype == pl.Object else values.clone()
+        )
     if is_from(values, "pandas", "Series", "Index", "Categorical"):
         return _from_pandas(values, name, shared)
     if is_from(values, "pyarrow", "Array", "ChunkedArray"):
@@ -58,7 +63,11 @@ def stored(values: Any, name: str, *, shared: bool = False) -> Stored:
         values = values.tolist()
     if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
         raise SlopewiseError(f"Column {quoted(name)} is one value. Give a list, one for each row.")
-    array = values if isinstance(values, np.ndarray) else np.array(values, dtype=object)
+    if isinstance(values, Mapping | Set):
+        raise SlopewiseError(
+            f"Column {quoted(name)} is a {type(values).__name__}. Give a list, in the rows' order."
+        )
+    array = values if isinstance(values, np.ndarray) else _objects(values)
     if array.ndim != 1:
         raise SlopewiseError(
             f"Column {quoted(name)} has the shape {array.shape}. Give a flat list."
@@ -69,28 +78,66 @@ def stored(values: Any, name: str, *, shared: bool = False) -> Stored:
         return pl.Series(array.astype(f"{array.dtype.kind}8[us]"))
     if array.dtype.kind == "c":
         raise SlopewiseError(f"Column {quoted(name)} holds complex numbers. Give real ones.")
-    return _from_objects(array.tolist())
+    return _from_objects(array.tolist(), name)
 
 
-def _from_objects(cells: list[Any]) -> Stored:
+def _objects(values: Any) -> Array:
+    if isinstance(values, list | tuple):
+        return np.fromiter(values, object, len(values))
+    return np.array(values, dtype=object)
+
+
+def _texts(cells: list[Any], name: str) -> pl.Series:
+    try:
+        return pl.Series(cells, dtype=pl.String)
+    except UnicodeEncodeError as error:
+        raise SlopewiseError(
+            f"Column {quoted(name)} has {quoted(error.object)}, which is not valid text. "
+            "Read the data again in their own encoding."
+        ) from None
+
+
+def _from_objects(cells: list[Any], name: str) -> Stored:
     kinds = set(map(type, cells))
     if kinds <= {str, type(None)}:
-        return pl.Series(cells, dtype=pl.String)
-    if kinds <= {int, type(None)} and all(abs(cell or 0) < 2**63 for cell in cells):
-        return pl.Series(cells, dtype=pl.Int64)
+        return _texts(cells, name)
+    for kind in kinds:
+        if issubclass(kind, list | tuple | dict | set | np.ndarray | complex):
+            cell = next(cell for cell in cells if type(cell) is kind)
+            raise SlopewiseError(
+                f"Column {quoted(name)} has the {kind.__name__} {quoted(cell)} in a cell. "
+                "Give one real number, date or label for each row."
+            )
     absent = {kind for kind in kinds if kind.__name__ in ("NoneType", "NAType", "NaTType")}
     cells = [None if type(cell) in absent or cell != cell else cell for cell in cells]
     kinds = set(map(type, cells)) - {type(None)}
+    if kinds and all(issubclass(k, datetime.timedelta | np.timedelta64) for k in kinds):
+        return pl.Series(np.array(cells, "m8[us]"))
+    if kinds == {datetime.time}:
+        return pl.Series([cell and cell.replace(tzinfo=None) for cell in cells])
     if bool not in kinds and all(issubclass(k, numbers.Real | decimal.Decimal) for k in kinds):
-        return np.array([np.nan if cell is None else float(cell) for cell in cells])
+        if not all(issubclass(kind, numbers.Integral) for kind in kinds):
+            return np.array([np.nan if cell is None else _float(cell) for cell in cells])
+        whole = [None if cell is None else int(cell) for cell in cells]
+        if all(abs(cell or 0) < 2**127 for cell in whole):  # long identifiers stay exact
+            return pl.Series(whole, dtype=pl.Int128)
+        return np.array([np.nan if cell is None else _float(cell) for cell in whole])
     texts = [c.decode(errors="replace") if isinstance(c, bytes) else c for c in cells]
-    return pl.Series([None if text is None else str(text) for text in texts], dtype=pl.String)
+    return _texts([None if text is None else str(text) for text in texts], name)
+
+
+def _float(number: Any) -> float:
+    try:
+        return float(number)
+    except OverflowError:
+        return np.inf  # refused later, with its row
 
 
 def _from_pandas(series: Any, name: str, shared: bool) -> Stored:
     pandas, dtype = sys.modules["pandas"], series.dtype
     if isinstance(dtype, np.dtype):
-        return stored(series.to_numpy(), name, shared=shared)
+        values = np.asarray(series.values)  # the quickest way to the array
+        return values if shared and dtype.kind == "f" else stored(values, name, shared=shared)
     series = pandas.Series(series)
     if isinstance(dtype, pandas.CategoricalDtype):
         levels = [str(level) for level in dtype.categories]
@@ -107,13 +154,18 @@ def _from_pandas(series: Any, name: str, shared: bool) -> Stored:
         )
     codes, distinct = pandas.factorize(series)
     positions = pl.Series(codes).replace(-1, None)
-    return pl.Series(_from_objects(distinct.tolist())).gather(positions)
+    return pl.Series(_from_objects(distinct.tolist(), name)).gather(positions)
 
 
 def _from_arrow(array: Any) -> Stored:
-    series = pl.Series(array)
-    if not getattr(array.type, "ordered", False):
-        return series
+    if not hasattr(array.type, "ordered"):
+        return pl.Series(array)
     whole = array.combine_chunks() if hasattr(array, "chunks") else array
     codes = pl.Series(whole.indices).cast(pl.Int64).fill_null(-1).to_numpy()
-    return Categories(codes, [str(level) for level in whole.dictionary.to_pylist()])
+    values = whole.dictionary.to_pylist()
+    levels = ["" if value is None else str(value) for value in values]
+    if array.type.ordered:
+        return Categories(codes, levels)
+    # An unordered dictionary lists its values as they were met, which declares nothing.
+    order = pl.Series(whole.dictionary).arg_sort().to_numpy()
+    return Categories(np.append(np.argsort(order), -1)[codes], [levels[k] for k in order])

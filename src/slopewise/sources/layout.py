@@ -12,8 +12,13 @@ from slopewise.numerics import Array
 from slopewise.sources.conversion import MISSING_NUMBERS
 
 HEADER_SEARCH_ROWS = 200
-_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|mean|average|gesamt|summe):?", re.IGNORECASE)
+_TOTAL = r"(?:grand |sub-? ?)?(?:totals?|totaal|totale|sum|summe|gesamt)"
+_STATISTIC = re.compile(
+    r"(mean|average|avg|median|min(imum)?|max(imum)?|count|sd|st(d|andard)?\.? ?dev\w*)[.:]?", re.I
+)
 _NUMBER = re.compile(r"\W{0,2}\d[\d.,' eE+-]*\W{0,2}")
+_RULE = r"^(?:[-=_+:`~*]{3,})?$"  # nothing, or a line drawn with signs
+_NOTE = re.compile(r"# |\* ?\w|[^\W\d][^\d:]{0,11}:")
 Row = Sequence[str | None]
 
 
@@ -41,57 +46,107 @@ def _filled(row: Row) -> list[str]:
 
 def _is_units(row: Row, below: Sequence[Row]) -> bool:
     """Short words or bracketed text above every column of numbers."""
-    numeric = [k for k in range(len(row)) if all(_NUMBER.fullmatch(r[k] or "0") for r in below)]
-    cells = _filled([row[k] for k in numeric if any(r[k] for r in below)])
-    if not cells or any(_NUMBER.fullmatch(c) or c.casefold() in MISSING_NUMBERS for c in cells):
+    columns = [[c for c in _filled(k) if c.casefold() not in MISSING_NUMBERS] for k in zip(*below)]
+    numeric = [bool(cells) and all(map(_NUMBER.fullmatch, cells)) for cells in columns]
+    cells = _filled([cell for cell, is_numeric in zip(row, numeric) if is_numeric])
+    cells = [cell for cell in cells if cell.casefold() not in MISSING_NUMBERS]
+    if not cells or any(map(_NUMBER.fullmatch, cells)):
         return False
-    bracketed = all(cell[0] in "([" for cell in cells)
-    return bracketed or (len(cells) > 1 and max(map(len, cells)) <= 5)
+    marked = all(cell[0] in "([%°$€£¥" for cell in cells)
+    return marked or (len(cells) > 1 and max(map(len, cells)) <= 5)
 
 
-def _is_footer(row: Row, above: pl.DataFrame, after_gap: bool) -> bool:
+def _is_note(row: Row, after_gap: bool) -> bool:
+    """Words in the first cell, which may run on over the separators, and no numbers."""
     cells = _filled(row)
-    if len(cells) == 1 < len(row) and row[0] and not _NUMBER.fullmatch(cells[0]):
-        return after_gap or ":" in cells[0][:12] or len(cells[0].split()) > 3
-    labelled = [k for k, cell in enumerate(row) if cell and _SUMMARY.fullmatch(cell.strip())]
-    if not labelled or any(not _NUMBER.fullmatch(cell) for cell in _filled(row[: labelled[0]])):
+    if len(row) < 2 or not (row[0] or "").strip() or _NUMBER.fullmatch(cells[0]):
         return False
-    column, label = above.to_series(labelled[0]), str(row[labelled[0]]).strip().casefold()
-    if (column.str.to_lowercase() == label).any():
-        return False  # a level like any other
-    return label not in ("mean", "average") or column.n_unique() > len(column) // 2
+    if len(cells) == 1 and (after_gap or len(cells[0].split()) > 3):
+        return True
+    return bool(_NOTE.match(cells[0])) and not any(map(_NUMBER.fullmatch, cells[1:2]))
+
+
+def _adds_up(row: Row, above: pl.DataFrame) -> bool:
+    """Whether each number in the row is the sum of its column, which no row of data would be."""
+    values = pl.Series(row, dtype=pl.String).str.strip_chars().cast(pl.Float64, strict=False)
+    for k in values.is_not_null().arg_true():
+        column = above.to_series(k).str.strip_chars().cast(pl.Float64, strict=False)
+        total = float(column.sum())
+        if not abs(total - values[k]) < 1e-6 * abs(total) or column.n_unique() < 5:
+            return False
+    return values.count() > 1
+
+
+def _is_summary(row: Row, above: pl.DataFrame) -> bool:
+    cells = [(cell or "").strip() for cell in row]
+    at = next((k for k, cell in enumerate(cells) if cell and not _NUMBER.fullmatch(cell)), None)
+    if at is not None:
+        is_total = re.fullmatch(rf"(?i){_TOTAL}(:| \(.*\))?", cells[at])
+        if is_total or _STATISTIC.fullmatch(cells[at]):
+            column = above.to_series(at).str.strip_chars().str.to_lowercase()
+            if (column == cells[at].lower()).any():
+                return False  # a level like any other
+            # "Average" can be a rating, and "Max" a name: those need more than the word.
+            numeric = 2 * column.cast(pl.Float64, strict=False).count() >= column.count()
+            is_mean = cells[at].lower().startswith(("mean", "av"))
+            if is_total or numeric or (is_mean and column.n_unique() > len(column) // 2):
+                return True
+    return _adds_up(row, above)
+
+
+def _first_cells(body: pl.DataFrame, pattern: str) -> Array:
+    """The rows whose first cell matches."""
+    matching = pl.first().fill_null("").str.contains(pattern)
+    return np.flatnonzero(body.lazy().select(matching).collect(engine="streaming").to_series())
+
+
+def _empty_rows(body: pl.DataFrame, header: Row) -> Array:
+    """Blank rows, rules, comments and repeats of the header. Their first cells give them away."""
+    heading = pl.escape_regex((header[0] or "").strip())
+    rows = _first_cells(body, rf"^\s*(?:[-=_+:`~*]{{3,}}|{heading})?\s*$|^# ")
+    empty = np.zeros(body.height, bool)
+    if len(rows):
+        cells = [pl.col(name).str.strip_chars().fill_null("") for name in body.columns]
+        blank = pl.all_horizontal(cell.str.contains(_RULE) for cell in cells)
+        repeated = pl.all_horizontal(c == (name or "").strip() for c, name in zip(cells, header))
+        alone = pl.all_horizontal(body.width > 1, *(cell == "" for cell in cells[1:]))
+        comment = cells[0].str.starts_with("# ") & alone
+        empty[rows] = body[rows].select(blank | repeated | comment).to_series().to_numpy()
+    return empty
+
+
+def _subtotals(body: pl.DataFrame, keep: Array, numbers: Array) -> list[str]:
+    """Among the data, "Total" may be a level, so such rows stay; but the user should know."""
+    rows = _first_cells(body, rf"(?i-u)^ *{_TOTAL}\b|\b(?:sub)?total:? *$")
+    rows = rows[keep[rows]]
+    if not len(rows):
+        return []
+    return [
+        Caution(
+            f"Kept {rows_named(numbers[rows].tolist())}, labelled like "
+            f"{quoted(body[int(rows[0]), 0])}. If such rows are sums of others, remove them."
+        )
+    ]
 
 
 def data_rows(body: pl.DataFrame, header: Row, numbers: Array) -> tuple[Array, list[str]]:
     """Which rows under the header hold data. `numbers` are the rows' numbers in the file."""
-    cells = [pl.col(name).str.strip_chars() for name in body.columns]
-    first = body.to_series(0).str.strip_chars().fill_null("")
-    suspects = ((first == "") | (first == (header[0] or "").strip())).arg_true()
-    blank = pl.all_horizontal(cell.fill_null("") == "" for cell in cells)
-    repeated = pl.all_horizontal(
-        cell.fill_null("") == (name or "").strip() for cell, name in zip(cells, header)
-    )
-    keep = np.ones(body.height, bool)
-    keep[suspects] = ~body[suspects].select(blank | repeated).to_series().to_numpy()
-    if body.width > 1:
-        hashed = first.str.starts_with("# ").arg_true()
-        alone = pl.all_horizontal(cell.fill_null("") == "" for cell in cells[1:])
-        keep[hashed] &= ~body[hashed].select(alone).to_series().to_numpy()
-
+    keep = ~_empty_rows(body, header)
     kept, skipped = np.flatnonzero(keep), []
     if len(kept) > 3 and _is_units(body.row(kept[0]), body[kept[1:20]].rows()):
         skipped.append(kept[0])
     tail = kept[max(3, len(kept) - 12) :]
     for row in tail[::-1]:
-        after_gap = not keep[tail[0] - 1 : row].all()
-        if not _is_footer(body.row(row), body.head(row), after_gap):
+        cells, after_gap = body.row(row), not keep[tail[0] - 1 : row].all()
+        if not (_is_note(cells, after_gap) or _is_summary(cells, body.head(row))):
             break
         skipped.append(row)
     keep[skipped] = False
-    return keep, [
+    notices: list[str] = [
         Caution(
-            f"Left out {rows_named([numbers[row]])}, which starts {quoted(_filled(body.row(row))[0])}: "
+            f"Left out row {numbers[row]}, which starts {quoted(_filled(body.row(row))[0])}: "
             "it holds units, totals or a note."
         )
         for row in sorted(skipped)
     ]
+    return keep, notices + _subtotals(body, keep, numbers)

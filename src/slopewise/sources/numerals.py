@@ -4,25 +4,33 @@ import numpy as np
 import polars as pl
 
 from slopewise.errors import Caution, SlopewiseError, listing, quoted
-from slopewise.sources.columns import Dialect, Numbers, Place
+from slopewise.sources.columns import Dialect, Numbers, Place, number_text
+from slopewise.sources.words import per_spelling
 
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
+_GROUPED = r"[1-9]\d{0,2}(?:[, '’]\d{3})+|[1-9]\d?(?:,\d\d)+,\d{3}"  # the second is Indian
 _PATTERNS = {
-    ".": rf"^(?:(?:\d+|[1-9]\d{{0,2}}(?:[, '’]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})(?:\.\d*)?|\.\d+)"
-    rf"{_EXPONENT}$",
+    ".": rf"^(?:(?:\d+|{_GROUPED})(?:\.\d*)?|\.\d+){_EXPONENT}$",
     ",": rf"^(?:(?:\d+|[1-9]\d{{0,2}}(?:[. '’]\d{{3}})+)(?:,\d+)?|,\d+){_EXPONENT}$",
 }
 _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|kr\.?)"
 _UNIT = r"(?: ?(?:[%‰]|\p{Sc}|°[CF]?)| [\p{L}][\p{L}/23.]{0,7}|[kmcμ]?[gm]|m[ls]|lbs?)"
 _CELL = (
     rf"^(?P<open>\()?(?P<sign>[-+])? ?(?P<currency>{_CURRENCY})? ?(?P<inner>[-(])?"
-    rf"(?P<digits>[\d.,](?:[\d., '’]*[\d.])?{_EXPONENT})(?P<after>-)?(?P<unit>{_UNIT})?(?P<close>\))?$"
+    rf"(?P<digits>[\d.,](?:[\d., '’]*[\d.])?{_EXPONENT})(?P<after>-)?"
+    rf"(?P<unit>{_UNIT})?(?P<close>\))?$"
 )
 
 
 def dissect(cells: pl.Series) -> pl.DataFrame:
     """For each cell, its value under either decimal mark (null if it has none) and its unit."""
-    tidy = cells.str.normalize("NFKC").str.replace_all("[−–]", "-")
+    return per_spelling(cells, _dissect)
+
+
+def _dissect(cells: pl.Series) -> pl.DataFrame:
+    # Normalising would turn 10² into 102, so such a cell is first made unreadable.
+    tidy = cells.str.replace(r"(?:^|\P{L})\p{No}", "?")
+    tidy = tidy.str.normalize("NFKC").str.replace_all("[−–]", "-")
     parts = tidy.str.extract_groups(_CELL).struct.unnest()
     bracketed = pl.col("open").is_not_null() | pl.col("inner").eq_missing("(")
     negative = bracketed | pl.any_horizontal(pl.col("sign", "inner", "after").eq_missing("-"))
@@ -64,7 +72,22 @@ def _decimal_mark(cells: pl.Series, parts: pl.DataFrame, place: Place, dialect: 
     return "."
 
 
-def read_numbers(cells: pl.Series, place: Place, dialect: Dialect) -> Numbers | None:
+def _doubtful(cells: pl.Series, parts: pl.DataFrame, mark: str) -> pl.Series:
+    """The rows whose value is not what the cell says as a plain number."""
+    return (parts[mark].is_not_null() & parts[mark].ne_missing(plain_numbers(cells))).arg_true()
+
+
+def plain_numbers(cells: pl.Series) -> pl.Series:
+    """The cells that a program would write, as floats; null for all others."""
+    if len(cells) < 100_000:
+        return cells.cast(pl.Float64, strict=False)
+    query = cells.to_frame().lazy().select(pl.first().cast(pl.Float64, strict=False))
+    return query.collect(engine="streaming").to_series()  # on all cores
+
+
+def read_numbers(
+    cells: pl.Series, place: Place, dialect: Dialect, *, wanted: bool
+) -> Numbers | None:
     """The cells as numbers, or None if they are mostly words. A stray word is an error."""
     parts = dissect(cells)
     readable = parts["."].is_not_null() | parts[","].is_not_null()
@@ -73,7 +96,7 @@ def read_numbers(cells: pl.Series, place: Place, dialect: Dialect) -> Numbers | 
         return None
     units = parts["unit"].filter(readable).unique(maintain_order=True).to_list()
     worded = [unit for unit in units if unit[-1:].isalpha()]
-    if worded and "" not in units and found.n_unique() <= 12:
+    if worded and not wanted and "" not in units and found.n_unique() <= 12:
         return None  # a few labels, such as doses
     mark = _decimal_mark(cells, parts, place, dialect)
     strays = (parts[mark].is_null() & cells.is_not_null()).arg_true()
@@ -96,7 +119,9 @@ def read_numbers(cells: pl.Series, place: Place, dialect: Dialect) -> Numbers | 
         row = (parts["unit"] == signs[0]).arg_true()[0]
         notice = f"{place.name} was read as numbers: {quoted(cells[row])} is {parts[mark][row]:g}."
         notices.append(Caution(notice) if worded else notice)
-    elif mark == ",":
-        notices.append("Commas in numbers were read as decimal marks.")
+    elif len(doubtful := _doubtful(cells, parts, mark)):
+        row = doubtful[0]
+        value = number_text(parts[mark][row])
+        notices.append(f"{place.name} was read as numbers: {quoted(cells[row])} is {value}.")
     values = parts[mark].fill_null(np.nan).to_numpy()
     return Numbers(values, unit="".join(signs), notices=tuple(notices))

@@ -1,8 +1,9 @@
 """A table in memory, read as ordered chunks of typed columns."""
 
+import copy
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -36,7 +37,7 @@ class Chunk:
 class Table:
     """Columns are typed when first asked for, so a flaw in an unused one does no harm."""
 
-    frame: Any  # anything that gives a column for each of its keys
+    frame: Any  # gives a column for each of its keys, and is out of the caller's reach
     keys: Sequence[Any]
     size: int
     library: Library = "polars"
@@ -45,7 +46,7 @@ class Table:
     path: Path | None = None
     sheet: str | None = None
     notices: tuple[str, ...] = ()
-    shared: bool = True  # the frame cannot change, so its arrays need no copy
+    shared: bool = True  # with a library's frame; a dict's columns are copies, in no library
     extra: Mapping[str, Any] = field(default_factory=dict)
     chunk_rows: int | None = None
     _typed: dict[Request, Column] = field(default_factory=dict, init=False)
@@ -86,7 +87,7 @@ class Table:
                 values = self.extra[name]
             else:
                 key = self._key_of[self.resolve(name)]
-                values = stored(self.frame[key], name, shared=self.shared)
+                values = stored(self.frame[key], name, shared=True)
             self._typed[name, use] = typed(values, use, Place(name, self.row_label), self.dialect)
         return self._typed[name, use]
 
@@ -102,7 +103,9 @@ class Table:
         return positions if self.index is None else np.asarray(self.index[positions])
 
     def row_label(self, position: int) -> object:
-        return self.row_labels(np.array([position])).tolist()[0]
+        if self.index is None:
+            return int(position)
+        return self.index[position : position + 1].tolist()[0]
 
     def with_column(self, name: str, values: Any) -> "Table":
         """Add a column that came apart from the table. A pandas Series is matched by its index."""
@@ -114,6 +117,8 @@ class Table:
                     "table as a column, and pass that column's name."
                 )
             values = values.reindex(self.index)
+        if isinstance(values, np.ndarray) and not values.ndim:
+            values = values.item()
         column = stored(values, name)
         if len(values) != self.size:
             raise SlopewiseError(
@@ -151,6 +156,7 @@ def table_in_memory(data: Any) -> Table:
 
 def _table_of_lists(data: Mapping[Any, Any]) -> Table:
     """A single value stands for every row, which suits new data for predictions."""
+    data = {k: v[()] if isinstance(v, np.ndarray) and not v.ndim else v for k, v in data.items()}
     single = {k for k, v in data.items() if isinstance(v, str) or not hasattr(v, "__len__")}
     sizes = {key: len(values) for key, values in data.items() if key not in single}
     size = max(sizes.values(), default=1)
@@ -163,5 +169,12 @@ def _table_of_lists(data: Mapping[Any, Any]) -> Table:
     indexes = [values.index for values in data.values() if is_from(values, "pandas", "Series")]
     if not all(index.equals(indexes[0]) for index in indexes):
         raise SlopewiseError("The Series differ in their index. Join them in one DataFrame first.")
-    columns = {key: [values] * size if key in single else values for key, values in data.items()}
+    columns = {k: [v] * size if k in single else _snapshot(v) for k, v in data.items()}
     return Table(columns, list(columns), size, shared=False)
+
+
+def _snapshot(values: Any) -> Any:
+    """Columns are read when first needed, by which time the caller may have changed theirs."""
+    if is_from(values, "pandas", "Series", "Categorical"):
+        return values.copy()
+    return list(values) if isinstance(values, ValuesView) else copy.copy(values)
