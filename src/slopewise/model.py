@@ -4,7 +4,7 @@ Analyses that need Numba or Matplotlib are imported on first use, so that a plai
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -43,7 +43,7 @@ from slopewise.resampling.engine import DEFAULT_REPS, checked_seed
 from slopewise.result import Printable, draw
 from slopewise.selection.boxcox import BoxCox, boxcox
 from slopewise.selection.stepwise import Selection, select
-from slopewise.sources.files import open_table
+from slopewise.sources.files import Reading, open_table
 from slopewise.sources.frames import Records, to_frame
 from slopewise.sources.table import Table
 
@@ -84,7 +84,7 @@ class Coefficients(dict[str, float]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model(Printable):
-    """A fitted regression, from `ols`, `logit` or `lad`. It never changes; printing summarises it."""
+    """A fit from `ols`, `logit` or `lad`. It never changes, and prints as its summary."""
 
     estimates: Estimates
 
@@ -203,14 +203,15 @@ class Model(Printable):
         )
 
     def with_and_without(self, rows: Any, *, label: str | None = None) -> WithAndWithout:
-        """The fit with and without rows chosen as for `without`, and whether a conclusion changes."""
+        """The fit with and without rows chosen as for `without`, and what changes."""
         design = self._fit.design
         kept = np.flatnonzero(
             np.isin(design.whole(Role.POSITION), positions_of(design.table, rows, label))
         )
         if not 0 < len(kept) < design.n:
             raise SlopewiseError(
-                f"That chooses {len(kept):,} of the {design.n:,} fitted rows. Choose some, but not all."
+                f"That chooses {len(kept):,} of the {design.n:,} fitted rows. Choose some, but "
+                "not all."
             )
         return Influence.of(self.estimates, label).without(kept)
 
@@ -218,7 +219,8 @@ class Model(Printable):
         """The fitted standard deviation of each row's error."""
         if self._fit.estimator.target == "probability":
             raise SlopewiseError(
-                "A yes/no outcome's variance is set by its probability, so there is none to fit. Use predict()."
+                "A yes/no outcome's variance is set by its probability, so there is none to fit. "
+                "Use predict()."
             )
         return FittedSpread.of(variance_function(self._fit))
 
@@ -238,9 +240,9 @@ class Model(Printable):
         table = design.table if new is None else open_table(new, design.formula.predictors)
         records, notices = predict(self.estimates, table, interval, scale)
         warn_about(notices)
-        library = (
-            self.estimates.library if not table.shared or table.dialect.from_file else table.library
-        )
+        # A dict or a file belongs to no library, so it takes the model's.
+        plain = isinstance(new, Mapping | list | str | os.PathLike | Reading)
+        library = self.estimates.library if plain else table.library
         return to_frame(records, library, table.index if table.library == "pandas" else None)
 
     def test(
@@ -250,7 +252,7 @@ class Model(Printable):
         return linear_test(self.estimates, hypothesis, alternative)
 
     def anova(self, *, type: int | str = 2) -> Anova:
-        """Tests of whole terms, of type 1, 2 or 3; or "overall" for regression, residual and total."""
+        """Tests of whole terms, of type 1, 2 or 3, or "overall" of the regression."""
         return anova(self.estimates, type)
 
     def effects(self) -> Effects:
@@ -258,7 +260,7 @@ class Model(Printable):
         return effects(self.estimates)
 
     def means(self, factor: str | Sequence[str], *, adjust: str = "tukey") -> Means:
-        """Level means and their pairwise contrasts; `adjust` may be "holm", "bonferroni" or "none"."""
+        """Level means and their contrasts; `adjust` may be "holm", "bonferroni" or "none"."""
         return level_means(self.estimates, factor, adjust)
 
     def bootstrap(
@@ -270,10 +272,10 @@ class Model(Printable):
         weights: str | None = None,
         block_length: int | None = None,
     ) -> "Bootstrap":
-        """Resample by "pairs", "residual", "wild", "parametric", "cluster", "wild_cluster" or "block".
+        """Resample, by default in "pairs" or as suits the model's clusters or time order.
 
-        The default is "pairs", or what suits the model's clusters or time order. For the wild
-        methods, `weights` is "rademacher" or "webb".
+        The other methods are "residual", "wild", "parametric", "cluster", "wild_cluster" and
+        "block". For the wild ones, `weights` is "rademacher" or "webb".
         """
         from slopewise.resampling.bootstrap import bootstrap
 
@@ -338,9 +340,9 @@ class Model(Printable):
         reps: int | None = None,
         seed: Any = None,
     ) -> Selection:
-        """Search "backward", "forward" or "both" ways, by "p", "aic" or "bic", never dropping `keep`.
+        """Search "backward", "forward" or "both" ways, by "p", "aic" or "bic".
 
-        `reps` is how often the whole search is repeated on bootstrap resamples.
+        Terms in `keep` always stay. The search is repeated on `reps` bootstrap resamples.
         """
         return select(self.estimates, method, criterion, alpha, keep, reps, seed)
 

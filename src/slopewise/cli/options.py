@@ -102,7 +102,7 @@ def _pairs(flag: str, items: list[str] | None) -> dict[str, str]:
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer each field of a parameter that is a group, and hand the command the group."""
     parameters = inspect.signature(command).parameters
-    groups = {
+    groups: dict[str, Any] = {
         name: p.annotation
         for name, p in parameters.items()
         if dataclasses.is_dataclass(p.annotation)
@@ -120,7 +120,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
         built = {
             name: group(**{f.name: given.pop(f.name) for f in dataclasses.fields(group)})
             for name, group in groups.items()
-        }  # type: ignore[operator]
+        }
         command(**built, **given)
 
     gathered.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]

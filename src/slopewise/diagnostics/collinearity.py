@@ -10,7 +10,7 @@ from slopewise.numerics import Array
 
 
 def _log_volume(rows: Array) -> float:
-    return 2 * float(np.log(np.abs(np.linalg.qr(rows.T, mode="r").diagonal()).clip(1e-300)).sum())
+    return 2 * float(np.log(np.abs(np.diagonal(np.linalg.qr(rows.T, mode="r"))).clip(1e-300)).sum())
 
 
 def inflation(fit: Fit, columns: Array) -> float:
@@ -86,7 +86,10 @@ def collinearity(estimates: Estimates) -> Finding:
         for name in high
         if factors[name] >= 10 and p_values[families[name]].min() > 1 - estimates.level
     ]
-    consequence = f"The interval for {worst} is {widening}. That is imprecision, not bias, and predictions are unaffected."
+    consequence = (
+        f"The interval for {worst} is {widening}. That is imprecision, not bias, and predictions "
+        "are unaffected."
+    )
     if unclear:
         consequence += f" It may be why {listing(unclear)} shows no clear association."
     joint = ", ".join(f"{fit.design.names[families[name][0]]} = 0" for name in high[:4])

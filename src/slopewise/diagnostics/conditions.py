@@ -10,7 +10,14 @@ from slopewise.diagnostics.collinearity import collinearity
 from slopewise.diagnostics.findings import Finding, Measure, Study
 from slopewise.diagnostics.independence import independence
 from slopewise.diagnostics.influence import Influence
-from slopewise.diagnostics.linearity import find_bends, linearity, real_bends, straightened
+from slopewise.diagnostics.linearity import (
+    Bend,
+    caused_by_rows,
+    find_bends,
+    linearity,
+    real_bends,
+    straightened,
+)
 from slopewise.diagnostics.normality import normality
 from slopewise.diagnostics.variance import equal_variance
 from slopewise.document.blocks import Block, Bullets, Document
@@ -98,7 +105,7 @@ class Checks(Result):
 
 
 def _hosmer_lemeshow(fit: Fit, rows: Rows) -> list[Measure]:
-    """Calibration: events against their expected number in each tenth of the fitted probabilities."""
+    """Events against their expected number in each tenth of the fitted probabilities."""
     chance = fit.estimator.mean(rows.linear)
     tenth = np.unique(
         np.searchsorted(np.quantile(chance, np.arange(1, 10) / 10), chance), return_inverse=True
@@ -109,6 +116,38 @@ def _hosmer_lemeshow(fit: Fit, rows: Rows) -> list[Measure]:
     return [
         Measure("Hosmer-Lemeshow", statistic, float(chi2_p_value(statistic, len(count) - 2)))
     ] * (len(count) > 2)
+
+
+def _curve_or_rows(influence: Influence, rows: Rows, bends: list[Bend]) -> tuple[Finding, Finding]:
+    """A curve makes outliers of the rows at its ends, and outliers can fake a curve: blame one."""
+    fit, trial = influence.fit, influence.group
+    curve, swayed = linearity(fit, rows, bends), influence.finding()
+    if trial is None or curve.verdict != "serious" or swayed.verdict == "no_concern":
+        return curve, swayed
+    rest = trial.after.fit
+    if not real_bends(rest, find_bends(rest, spread_sample(rest))):
+        return (
+            caused_by_rows(curve, trial.subject) if swayed.verdict == "serious" else curve
+        ), swayed
+    own = np.isin(fit.design.sampled_rows(rows.block.size), trial.rows)
+    left = straightened(rows, real_bends(fit, bends))[own]
+    if swayed.verdict == "serious" and left @ left < rows.residual[own] @ rows.residual[own] / 2:
+        remedy = "Those rows lie along the curve that the model misses, so mend that first."
+        swayed = replace(swayed, verdict="minor", remedy=remedy, code="")
+    return curve, swayed
+
+
+def _error_findings(
+    estimates: Estimates, rows: Rows, bends: list[Bend], bent: bool
+) -> list[Finding]:
+    """Spread once any curve is out, and then shape once any change of spread is out too."""
+    fit = estimates.fit
+    residual = straightened(rows, real_bends(fit, bends))
+    spread = variance_function(fit, rows, residual)
+    variance, shape = equal_variance(estimates, rows, residual, spread, bent), spread.shape
+    if variance.verdict == "no_concern" or fit.n < 40:  # a fitted spread would soak up the shape
+        shape = (residual / np.sqrt(rows.slack))[rows.slack < np.inf]
+    return [variance, normality(estimates, rows, shape, spread.sd(rows.block))]
 
 
 def check(estimates: Estimates, study: Study) -> Checks:
@@ -128,25 +167,30 @@ def check(estimates: Estimates, study: Study) -> Checks:
             influence,
         )
     rows = spread_sample(fit)
-    bends = find_bends(fit, rows)
-    found |= {
-        f.condition: f
-        for f in (linearity(fit, rows, bends), independence(estimates, study), influence.finding())
-    }
+    bends = find_bends(fit, rows, study.time)
+    found["linearity"], found["influence"] = _curve_or_rows(influence, rows, bends)
+    found["independence"] = independence(estimates, study)
     if target == "probability":
-        found["linearity"] = replace(
-            found["linearity"],
-            measures=[*_hosmer_lemeshow(fit, rows), *found["linearity"].measures],
-        )
+        measures = [*_hosmer_lemeshow(fit, rows), *found["linearity"].measures]
+        found["linearity"] = replace(found["linearity"], measures=measures)
     else:
-        residual = straightened(rows, real_bends(fit, bends))
-        spread = variance_function(fit, rows, residual)
-        found["equal_variance"] = equal_variance(estimates, rows, residual, spread)
-        even = found["equal_variance"].verdict == "no_concern"
-        shape = (residual / np.sqrt(rows.slack))[rows.slack < np.inf] if even else spread.shape
-        found.setdefault("normality", normality(estimates, rows, shape))
+        bent = found["linearity"].verdict == "serious"
+        errors = _error_findings(estimates, rows, bends, bent)
+        trial = influence.group
+        if trial and found["influence"].verdict == "serious" and fit.n >= 100:
+            # A few wild rows distort every residual, so see what is left without them.
+            rest = spread_sample(trial.after.fit)
+            without = _error_findings(trial.after, rest, find_bends(trial.after.fit, rest), bent)
+            errors = [
+                replace(own, verdict="minor", remedy="It comes from the influential rows.", code="")
+                if own.verdict == "serious" and other.verdict == "no_concern"
+                else own
+                for own, other in zip(errors, without)
+            ]
+        found = {finding.condition: finding for finding in errors} | found
     sampled = [
-        f"Curves, spread and shape were judged on a fixed random sample of {rows.block.size:,} rows."
+        f"Curves, spread and shape were judged on a fixed random sample of {rows.block.size:,} "
+        "rows."
     ]
     return Checks(
         estimates,

@@ -21,7 +21,7 @@ _WHITE_WORK = 4e9
 def _explained(
     fit: Fit, lines: Callable[[Rows], list[Array]], first: int
 ) -> tuple[float, float, int]:
-    """Regress the last line on the others: what those after the `first` add, the rest, and their rank."""
+    """Regress the last line on the others: the gain after the `first`, the rest, and its df."""
 
     def step(rows: Rows) -> Array:
         table = np.vstack(lines(rows))
@@ -31,7 +31,7 @@ def _explained(
 
 
 def _from_products(gram: Array, first: int) -> tuple[float, float, int]:
-    scale = np.sqrt(gram.diagonal()).clip(1e-300)
+    scale = np.sqrt(gram.diagonal()).clip(1e-150)
     gram = gram / np.outer(scale, scale)
     left = gram[first:, first:] - gram[first:, :first] @ np.linalg.solve(
         gram[:first, :first], gram[:first, first:]
@@ -83,7 +83,8 @@ def variance_tests(fit: Fit) -> list[Measure]:
 
     def products(rows: Rows) -> list[Array]:
         z = columns(rows)
-        return [z, *(z[k] * z[: k + 1] for k in range(len(z)))]
+        # Adding z keeps a product that is only rounding, as of two levels, from counting.
+        return [z, *(z[k] * (z[: k + 1] + fit.n**-0.5) for k in range(len(z)))]
 
     tests = _variance_test(fit, "Breusch-Pagan", lambda rows: [columns(rows)])
     count = fit.rank * (fit.rank + 1) // 2
@@ -95,7 +96,7 @@ def variance_tests(fit: Fit) -> list[Measure]:
 
 
 def shapiro_wilk(residual: Array) -> Measure:
-    """Royston's (1992) approximation, which holds for 4 to 5,000 values; `scipy.stats` is slow to import."""
+    """Royston's (1992) approximation, for up to 5,000 values; SciPy's is slow to import."""
     ordered = np.sort(residual[:: -(-len(residual) // 5_000)])
     n = len(ordered)
     scores, u = normal_quantile((np.arange(1, n + 1) - 0.375) / (n + 0.25)), n**-0.5

@@ -11,7 +11,7 @@ from slopewise.errors import SlopewiseError, quoted, whole_number
 from slopewise.fitting.fit import Fit
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array
-from slopewise.numerics.distributions import ratio
+from slopewise.numerics.distributions import chi2_p_value, ratio
 from slopewise.sources.columns import Numbers
 
 
@@ -19,7 +19,7 @@ def refit_call(fit: Fit, option: str) -> str:
     return f"sw.{fit.estimator.name}({str(fit.design.formula)!r}, data, {option})"
 
 
-def _times(fit: Fit, name: str) -> Array:
+def times_of(fit: Fit, name: str) -> Array:
     if name == fit.design.specification.time:
         return fit.design.whole(Role.TIME)
     column = fit.design.table.column(name, "numbers")
@@ -30,20 +30,26 @@ def _times(fit: Fit, name: str) -> Array:
     )
     if np.isnan(times).any():
         raise SlopewiseError(
-            f"The time column {quoted(name)} needs a number or a date in every fitted row. Fill the gaps."
+            f"The time column {quoted(name)} needs a number or a date in every fitted row. Fill "
+            "the gaps."
         )
     return times
 
 
 def _over_time(estimates: Estimates, name: str) -> Finding:
     fit = estimates.fit
-    order = np.argsort(_times(fit, name), kind="stable")
+    order = np.argsort(times_of(fit, name), kind="stable")
     measures = serial_tests(fit, order)
-    correlation, p_value = 1 - measures[0].value / 2, measures[1].p_value
+    correlation = 1 - measures[0].value / 2
+    # Fitting leaves a small negative correlation even in independent errors.
+    p_value = float(chi2_p_value((correlation + 1 / fit.df_residual) ** 2 * fit.n, 1))
     verdict = graded(
-        p_value < 0.01 and abs(correlation) >= 0.3, p_value < 0.05 and abs(correlation) >= 0.1
+        p_value < 0.01 and abs(correlation) >= 0.3, p_value < 0.1 and abs(correlation) >= 0.1
     )
-    size = f"In order of {name}, each residual has a correlation of {correlation:.2f} with the one before."
+    size = (
+        f"In order of {name}, each residual has a correlation of {correlation:.2f} with the one "
+        "before."
+    )
     if verdict == "no_concern":
         return Finding("independence", verdict, size, measures=measures)
     along = fit.gather(lambda rows: fit.directions[fit.slopes] @ rows.z)[:, order]
@@ -56,7 +62,8 @@ def _over_time(estimates: Estimates, name: str) -> Finding:
     worst = int(np.abs(carried).argmax())
     consequence = (
         f"The true standard error of {fit.design.names[fit.slopes[worst]]} is about "
-        f"{np.sqrt((1 + carried[worst]) / (1 - carried[worst])):.1f} times one that ignores the order."
+        f"{np.sqrt((1 + carried[worst]) / (1 - carried[worst])):.1f} times one that ignores the "
+        "order."
     )
     if estimates.covariance.name == "HAC":
         remedy = "A missing trend, season or lag can cause this, and is better modelled."
@@ -85,7 +92,10 @@ def _in_clusters(estimates: Estimates) -> Finding:
     ratios = ratio(
         robust.coefficients.std_error, estimates.using("classical").coefficients.std_error
     )[fit.slopes]
-    size = f"Rows come in {count:,} clusters of {name}, which make standard errors up to {ratios.max():.1f} times the classical ones."
+    size = (
+        f"Rows come in {count:,} clusters of {name}, which make standard errors up to "
+        f"{ratios.max():.1f} times the classical ones."
+    )
     if robust is not estimates:
         verdict = graded(ratios.max() >= 1.25, True)
         return Finding(
@@ -121,7 +131,10 @@ def _as_stated(fit: Fit, study: Study) -> Finding:
     if study.population_size is not None:
         share = fit.n / whole_number("population_size", study.population_size, fit.n, 10**15)
     if study.census or share == 1:
-        consequence = "The coefficients describe it exactly; intervals speak only of a process that could have given other values."
+        consequence = (
+            "The coefficients describe it exactly; intervals speak only of a process that could "
+            "have given other values."
+        )
         return Finding(
             "independence",
             "not_assessed",
@@ -129,7 +142,10 @@ def _as_stated(fit: Fit, study: Study) -> Finding:
             consequence,
         )
     if share > 0.1:
-        consequence = f"For that population the intervals are about {formats.percent((1 - share) ** -0.5 - 1)} wider than they need be."
+        consequence = (
+            "For that population the intervals are about "
+            f"{formats.percent((1 - share) ** -0.5 - 1)} wider than they need be."
+        )
         return Finding(
             "independence",
             "minor",
@@ -159,7 +175,8 @@ def _as_stated(fit: Fit, study: Study) -> Finding:
     return Finding(
         "independence",
         "not_assessed",
-        "The data cannot show this. Were the rows collected separately, not in groups or one after another in time?",
+        "The data cannot show this. Were the rows collected separately, not in groups or one "
+        "after another in time?",
         "",
         "If so, say random_sample=True where it holds; if not, pass cluster= or time=.",
     )

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,7 +20,7 @@ from slopewise.diagnostics.sensitivity import (
 )
 from slopewise.document import formats
 from slopewise.document.blocks import Block, Bullets, Column, Document, Paragraph, Table
-from slopewise.document.charts import Chart, Panel, Points, Rule
+from slopewise.document.charts import Chart, Mark, Panel, Points, Rule
 from slopewise.errors import SlopewiseError, counted, listing
 from slopewise.fitting.fit import FULL_LEVERAGE, Fit
 from slopewise.fitting.least_squares import LeastSquares
@@ -54,14 +54,16 @@ def _weight(trial: WithAndWithout) -> int:
         old.estimate[slopes]
     )
     needed = 2.0 if len(trial.rows) == 1 else 3.0
-    if np.any(material & ((shift >= needed + 0.5) | (changed & (shift >= needed - 0.5)))):
+    if trial.apart and np.any(
+        material & ((shift >= needed + 0.5) | (changed & (shift >= needed - 0.5)))
+    ):
         return 2
     return int(np.any(material & ((shift >= 1) | (changed & (shift >= 0.5)))))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Influence(Result):
-    """`tidy()` has the unusual rows, `measures()` all rows, and `flips()` the sets that turn a term."""
+    """`tidy()` has the unusual rows, `measures()` all, and `flips()` sets that turn a term."""
 
     estimates: Estimates
     label: str | None
@@ -130,24 +132,22 @@ class Influence(Result):
 
     @_once
     def trials(self) -> list[WithAndWithout]:
-        """Exact refits without the group of outliers and without single suspects, weightiest first."""
+        """Exact refits without single suspects or the outlying group, weightiest first."""
         fit, pull = self.fit, self._pull()
         if fit.exact or fit.df_residual < 3:
             return []
         suspects = np.union1d(self._outlying(), self._remote())
         suspects = suspects[np.argsort(-pull[suspects])[: 5 if fit.n < 50_000 else 2]]
-        sets = [np.array([row]) for row in suspects if pull[row] * fit.rank > 0.2]
+        sets = [(np.array([row]), True) for row in suspects if pull[row] * fit.rank > 0.2]
         if fit.estimator.target != "probability":
-            group = outlying_group(
-                fit if fit.estimator.target == "mean" else LeastSquares().solve(fit.design)
-            )
-            sets += [group] * (
-                len(group) > 1 or (len(group) == 1 and not np.isin(group, sets).any())
-            )
+            squares = fit if fit.estimator.target == "mean" else LeastSquares().solve(fit.design)
+            group, apart = outlying_group(squares)
+            if len(group) > 1 or (len(group) and group not in [rows for rows, _ in sets]):
+                sets.append((group, apart))
         trials = []
-        for rows in sets:
+        for rows, apart in sets:
             with contextlib.suppress(SlopewiseError):  # too little may be left to fit
-                trials.append(self.without(rows))
+                trials.append(replace(self.without(rows), apart=apart))
         return sorted(
             trials, key=lambda t: (-_weight(t), -abs(np.nan_to_num(t.shifts[t.most_moved])))
         )
@@ -186,7 +186,7 @@ class Influence(Result):
         return find_flips(self.estimates, self.fit.slopes[:_MOST_FLIPS])
 
     def flips(self) -> Any:
-        """For each slope, a small set of rows whose removal changes its significance or its sign."""
+        """For each slope, a few rows whose removal changes its significance or its sign."""
         found = self.flip_sets()
         table: Records = {
             "term": [self.fit.design.names[flip.column] for flip in found],
@@ -230,7 +230,8 @@ class Influence(Result):
             )
         if not sentences and flip_limit(fit) > 0:
             return [
-                f"The search found no set of up to {counted(flip_limit(fit), 'row')} that changes a sign or a significance."
+                f"The search found no set of up to {counted(flip_limit(fit), 'row')} that changes "
+                "a sign or a significance."
             ]
         return sentences
 
@@ -254,7 +255,7 @@ class Influence(Result):
             np.setdiff1d(self.fit.design.sampled_rows(4_000), marked),
             row_names(self.fit, marked[:6], self.label),
         )
-        marks = [
+        marks: list[Mark] = [
             Rule(0),
             Points(x[rest], y[rest]),
             Points(x[marked], y[marked], "alert", names=list(map(str, names))),
@@ -319,6 +320,7 @@ def _sparse(fit: Fit) -> str:
         events = int(fit.estimator.statistics(fit)["events"])
         if (each := min(events, fit.n - events) / fit.df_model) < 10:
             sentences.append(
-                f"There are only {each:.1f} of the rarer outcome for each coefficient, so estimates lean too large."
+                f"There are only {each:.1f} of the rarer outcome for each coefficient, so "
+                "estimates lean too large."
             )
     return " ".join(sentences[:3])

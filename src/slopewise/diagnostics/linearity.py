@@ -7,6 +7,7 @@ import numpy as np
 from slopewise.design.blocks import Role
 from slopewise.diagnostics.evidence import reset
 from slopewise.diagnostics.findings import Finding, Measure, graded
+from slopewise.diagnostics.independence import times_of
 from slopewise.document import formats
 from slopewise.errors import listing
 from slopewise.fitting.fit import Fit, Rows
@@ -48,12 +49,13 @@ def bend_features(x: Array, knot_count: int) -> Array:
     return cubes[:-1] / (1 - knots[:-2, None]) - cubes[-1] / (1 - knots[-2])
 
 
-def dependent_units(fit: Fit, rows: Rows) -> Array | None:
+def dependent_units(fit: Fit, rows: Rows, time: str | None = None) -> Array | None:
     """Groups of rows that a test may take as independent: clusters, or stretches of time."""
     if Role.CLUSTER in rows.block.values:
         return np.unique(rows.block[Role.CLUSTER], return_inverse=True)[1]
-    if Role.TIME in rows.block.values:
-        return np.argsort(np.argsort(rows.block[Role.TIME])) // round(rows.block.size**0.5)
+    if time := time or fit.design.specification.time:
+        order = np.argsort(times_of(fit, time)[fit.design.sampled_rows(rows.block.size)])
+        return np.argsort(order) // round(rows.block.size**0.5 / 1.5)
     return None
 
 
@@ -92,6 +94,8 @@ class _Probe:
         # Unequal spread or one wild row can mimic a curve, so the robust test must agree.
         wald = float(effects @ np.linalg.lstsq(scores @ scores.T, effects)[0])
         robust = f_p_value(max(wald, 0) / size, size, max(df, 1))
+        if self.fit.estimator.target == "probability":  # a confident miss inflates the score test
+            gain = min(gain, wald)
         return Bend(along, basis, max(gain - size * noise, 0) / total, max(plain, robust / 2))
 
     def best(self, along: str, x: Array) -> Bend | None:
@@ -103,13 +107,18 @@ class _Probe:
         return replace(max(tried, key=lambda bend: bend.share), p_value=p_value)
 
 
-def find_bends(fit: Fit, rows: Rows) -> list[Bend]:
+def find_bends(fit: Fit, rows: Rows, time: str | None = None) -> list[Bend]:
     """Largest first, with p-values that allow for the number looked at."""
     z, residual = fit.span(rows), rows.residual
     if tau := getattr(fit.estimator, "tau", None):
         residual = signs(residual, tau)
     probe = _Probe(
-        fit, rows, z, column_dots(z, z), residual - (z @ residual) @ z, dependent_units(fit, rows)
+        fit,
+        rows,
+        z,
+        column_dots(z, z),
+        residual - (z @ residual) @ z,
+        dependent_units(fit, rows, time),
     )
     axes = numeric_axes(fit.design, rows.block)
     if len(fit.design.predictors) > 1:
@@ -135,8 +144,25 @@ def straightened(rows: Rows, bends: list[Bend]) -> Array:
     return rows.residual - (basis @ rows.residual) @ basis
 
 
-def _mended(fit: Fit, bends: list[Bend]) -> Formula | None:
-    """The formula with a spline, or a power where one does the job, for each bent predictor."""
+def caused_by_rows(finding: Finding, subject: str) -> Finding:
+    """A bend that goes when a few unusual rows go is their doing."""
+    size = f"The residuals bend, but only because of {subject}."
+    return Finding("linearity", "minor", size, "", "See influence.", measures=finding.measures)
+
+
+def _is_parabola(fit: Fit, rows: Rows, name: str, bends: list[Bend]) -> bool:
+    x, z = rows.block[name], fit.span(rows)
+    square = ((x - x.mean()) / x.std()) ** 2 * (1.0 if rows.root is None else rows.root)
+    square -= (z @ square) @ z
+    basis = next(bend.basis for bend in bends if bend.along == name)
+    return bool(
+        (square @ rows.residual) ** 2
+        >= 0.95 * (square @ square) * np.square(basis @ rows.residual).sum()
+    )
+
+
+def _mended(fit: Fit, rows: Rows, bends: list[Bend]) -> Formula | None:
+    """The formula with the simplest curve that does the job for each bent predictor."""
     design = fit.design
     swaps: dict[Node, Node] = {}
     powers = (
@@ -156,6 +182,8 @@ def _mended(fit: Fit, bends: list[Bend]) -> Formula | None:
                 swaps[node] = Call("C", (node,))
             elif node in powers:
                 swaps[node] = powers[node]
+            elif _is_parabola(fit, rows, variable.name, bends):
+                swaps[node] = Call("poly", (node, Constant(2.0, "2")))
             elif tied:
                 swaps[node] = (
                     Call("sqrt", (node,))
@@ -164,10 +192,12 @@ def _mended(fit: Fit, bends: list[Bend]) -> Formula | None:
                 )
             else:
                 swaps[node] = Call("ns", (node,), (("df", Constant(3.0, "3")),))
-    terms = tuple(
-        Term(tuple(swaps.get(v, v) for v in term.variables)) for term in design.formula.terms
-    )
-    return replace(design.formula, terms=terms) if swaps else None
+    return swapped(design.formula, swaps) if swaps else None
+
+
+def swapped(formula: Formula, swaps: dict[Node, Node]) -> Formula:
+    terms = (Term(tuple(swaps.get(v, v) for v in term.variables)) for term in formula.terms)
+    return replace(formula, terms=tuple(terms))
 
 
 def linearity(fit: Fit, rows: Rows, bends: list[Bend]) -> Finding:
@@ -192,19 +222,20 @@ def linearity(fit: Fit, rows: Rows, bends: list[Bend]) -> Finding:
         )
         return Finding("linearity", "no_concern", size, measures=measures)
     worst = real[0]
-    serious = any(bend.p_value < 0.015 and bend.share >= _SHARES[target][0] for bend in real)
+    serious = any(bend.p_value < 0.01 and bend.share >= _SHARES[target][0] for bend in real)
     curve = (worst.basis @ rows.residual) @ worst.basis / (1.0 if rows.root is None else rows.root)
     miss = formats.number(float(np.quantile(np.abs(curve), 0.9)), 2)
     size = (
-        f"The residuals bend{scale} along {listing((bend.along for bend in real), most=4)}. A curve in "
-        f"{worst.along} would account for {formats.percent(min(worst.share, 1))} of what is now unexplained."
+        f"The residuals bend{scale} along {listing((bend.along for bend in real), most=4)}. A "
+        f"curve in {worst.along} would account for {formats.percent(min(worst.share, 1))} of what "
+        "is now unexplained."
     )
     consequence = (
         f"For a tenth of the rows the fit is off by {miss} or more in "
-        f"{'log-odds' if scale else fit.design.response.name}, so predictions are biased, and one slope "
-        "only averages a changing one."
+        f"{'log-odds' if scale else fit.design.response.name}, so predictions are biased, and one "
+        "slope only averages a changing one."
     )
-    if mended := _mended(fit, real):
+    if mended := _mended(fit, rows, real):
         remedy, code = "Refit with the curve:", str(mended)
     elif target == "mean" and fit.design.formula.intercept:
         remedy, code = (

@@ -48,10 +48,11 @@ def _trimmed(z: Array, residual: Array) -> Array:
     return min((concentrate(found[1], 6) for found in leaders), key=lambda found: found[0])[2]
 
 
-def outlying_group(fit: Fit) -> Array:
-    """The kept rows that a least-squares fit to the main cloud marks as outliers."""
+def outlying_group(fit: Fit) -> tuple[Array, bool]:
+    """The kept rows that a least-squares fit to the main cloud marks as outliers, and whether a
+    gap parts them from it. Without one they are just the tail of the errors."""
     if fit.df_residual < 8 or fit.exact or fit.rank > 150:
-        return np.zeros(0, int)
+        return np.zeros(0, int), False
     search = fit.sample(max(_SEARCH_ROWS, 20 * fit.rank))
     move = _trimmed(search.z, search.residual)
     rows = fit.sample(20_000)
@@ -65,20 +66,15 @@ def outlying_group(fit: Fit) -> Array:
         move, inverse = _fit_to(z, residual, inside)
         left, df = residual - move @ z, inside.sum() - fit.rank
         limit = (
-            t_critical(1 - 0.05 / fit.n, df) * np.sqrt(np.square(left[inside]).sum() / df)
+            t_critical(1 - 0.02 / fit.n, df) * np.sqrt(np.square(left[inside]).sum() / df)
             + 1e-9 * np.abs(residual).mean()
         )
         plausible = inside | (np.abs(left) <= limit * np.sqrt(1 + column_dots(inverse @ z, z)))
         if plausible.sum() == inside.sum():
             break
         inside = plausible
-    if rows.block.size == fit.n:
-        return np.flatnonzero(~inside)
-    return np.flatnonzero(
-        fit.gather(
-            lambda r: (
-                np.abs(r.residual - move @ r.z)
-                > limit * np.sqrt(1 + column_dots(inverse @ r.z, r.z))
-            )
-        )
+    distance = fit.gather(
+        lambda r: np.abs(r.residual - move @ r.z) / np.sqrt(1 + column_dots(inverse @ r.z, r.z))
     )
+    group = np.flatnonzero(distance > limit)
+    return group, bool(np.sum(np.abs(distance / limit - 0.95) < 0.2) < 0.4 * len(group))

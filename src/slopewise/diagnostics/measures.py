@@ -112,7 +112,8 @@ def positions_of(table: Table, rows: Any, label: str | None) -> Array:
     if wanted and all(isinstance(row, bool | np.bool_) or row is None for row in wanted):
         if len(wanted) != table.size:
             raise SlopewiseError(
-                f"The mask has {len(wanted):,} values but the table has {table.size:,} rows. Give one each."
+                f"The mask has {len(wanted):,} values but the table has {table.size:,} rows. Give "
+                "one each."
             )
         return np.flatnonzero(np.array(wanted, bool))
     if label is None:

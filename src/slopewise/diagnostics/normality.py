@@ -21,8 +21,9 @@ def _pile(fit: Fit, rows: Rows) -> tuple[float, str]:
             share, beside = counts[end] / counts.sum(), counts[1:4] if end == 0 else counts[-4:-1]
             if share >= 0.02 and counts[end] >= max(5, 4 * beside.max()):
                 return share, (
-                    f"{formats.percent(share)} of the rows have the {word} value of {fit.design.response.name}, "
-                    f"{formats.short(values[end])}; if that is a cap or a floor, slopes are pulled toward 0."
+                    f"{formats.percent(share)} of the rows have the {word} value of "
+                    f"{fit.design.response.name}, {formats.short(values[end])}; if that is a cap "
+                    "or a floor, slopes are pulled toward 0."
                 )
     return 0.0, ""
 
@@ -32,8 +33,8 @@ def _moments(values: Array) -> tuple[float, float]:
     return float(np.mean(standard**3)), float(np.mean(standard**4) - 3)
 
 
-def normality(estimates: Estimates, rows: Rows, shape: Array) -> Finding:
-    """`shape` is the residuals with any curve and any change of spread taken out."""
+def normality(estimates: Estimates, rows: Rows, shape: Array, sd: Array) -> Finding:
+    """`shape` is the residuals with any curve and any change of spread, `sd`, taken out."""
     fit = estimates.fit
     if len(shape) < 8 or fit.df_residual < 5:
         return Finding(
@@ -46,19 +47,11 @@ def normality(estimates: Estimates, rows: Rows, shape: Array) -> Finding:
     ]
     (skewness, kurtosis), p_value = _moments(shape), shapiro_wilk(shape).p_value
     piled, pile = _pile(fit, rows)
-    # A slope averages about this many errors, which is what tames their shape.
-    fourths = (
-        np.square(np.square(fit.directions[fit.slopes] @ rows.z)).sum(axis=1)
-        * fit.n
-        / rows.block.size
-    )
-    averaged = float(
-        np.min(np.square(fit.directions[fit.slopes]).sum(axis=1) ** 2 / fourths.clip(1e-300))
-    )
-    averaged = max(
-        averaged, min(fit.n / 3, 30)
-    )  # a few rows that rule one term are influence's concern
-    slopes_at_risk = p_value < 0.005 and abs(skewness) >= max(1.0, 0.3 * averaged**0.5)
+    # A slope is a weighted sum of errors, which is only as skewed as its weights let it be.
+    weights = fit.directions[fit.slopes] @ rows.z * sd
+    lopsided = np.abs((weights**3).sum(axis=1)) / np.square(weights).sum(axis=1).clip(1e-200) ** 1.5
+    few = fit.df_residual <= 60 or (fit.n <= 300 and abs(skewness) * lopsided.max() >= 1)
+    slopes_at_risk = p_value < 0.005 and abs(skewness) >= 1 and few
     misshapen = p_value < 0.02 and (abs(skewness) >= 0.6 or kurtosis >= 2.5 or kurtosis <= -1.3)
     verdict = graded(slopes_at_risk or piled >= 0.2, misshapen or piled)
     if verdict == "no_concern":
@@ -74,9 +67,10 @@ def normality(estimates: Estimates, rows: Rows, shape: Array) -> Finding:
         else tails
     )
     standard = (shape - shape.mean()) / shape.std()
-    misses = (formats.percent(float(np.mean(sign * standard > 1.96)), 1) for sign in (-1, 1))
-    consequence = "A textbook 95% prediction interval would miss {} of rows below and {} above, not 2.5% each. ".format(
-        *misses
+    below, above = (formats.percent(np.mean(sign * standard > 1.96), 1) for sign in (-1, 1))
+    consequence = (
+        f"A textbook 95% prediction interval would miss {below} of rows below and {above} "
+        "above, not 2.5% each. "
     )
     consequence += (
         "With so few rows for that shape, intervals for slopes can be off too."

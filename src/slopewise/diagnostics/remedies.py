@@ -7,10 +7,12 @@ from slopewise.design.blocks import Role
 from slopewise.design.build import build_design
 from slopewise.diagnostics.conditions import Checks, check
 from slopewise.diagnostics.findings import Study
+from slopewise.diagnostics.linearity import swapped
 from slopewise.errors import SlopewiseError
 from slopewise.fitting.fit import Fit
+from slopewise.formula.syntax import parse_expression
 from slopewise.formula.terms import parse_formula
-from slopewise.selection.boxcox import boxcox, original_scale_r_squared
+from slopewise.selection.boxcox import BoxCox, boxcox, original_scale_r_squared
 
 _MOST_CELLS = 3_000_000
 
@@ -44,8 +46,17 @@ def _refit(fit: Fit, formula: str) -> Fit:
     return fit.estimator.solve(design)
 
 
+def _with_powers(found: BoxCox) -> str:
+    """A new scale for the response often calls for one for the predictors too."""
+    formula = parse_formula(found.formula)
+    swaps = {
+        parse_expression(old): parse_expression(new) for old, new in found.predictor_powers.items()
+    }
+    return str(swapped(formula, swaps))
+
+
 def try_remedies(checks: Checks, study: Study) -> list[Attempt]:
-    """The model as it is, then each refit that the checks point to; nothing if they point to none."""
+    """The model as it is, then each refit that the checks point to, if there are any."""
     estimates, fit = checks.estimates, checks.estimates.fit
     found = {
         finding.condition: finding
@@ -64,7 +75,7 @@ def try_remedies(checks: Checks, study: Study) -> list[Attempt]:
         if scale_may_help and (power := boxcox(fit, estimates.level)).formula != str(
             fit.design.formula
         ):
-            formulas["On another scale"] = power.formula
+            formulas["On another scale"] = _with_powers(power)
     attempts = []
     for what, formula in formulas.items():
         with contextlib.suppress(SlopewiseError):

@@ -53,6 +53,7 @@ class WithAndWithout(Result):
     after: Estimates
     rows: Array
     names: list[Any]
+    apart: bool = True  # the rows are not merely the tail of the errors
 
     @property
     def library(self) -> Library:  # type: ignore[override]
@@ -111,7 +112,10 @@ class WithAndWithout(Result):
     def sentence(self) -> str:
         k, old, new = self.most_moved, self.before.coefficients, self.without
         name = self.before.fit.design.names[k]
-        moved = f"Without {self.subject}, the coefficient of {name} goes from {formats.number(old.estimate[k])} to {formats.number(new.estimate[k])}"
+        moved = (
+            f"Without {self.subject}, the coefficient of {name} goes from "
+            f"{formats.number(old.estimate[k])} to {formats.number(new.estimate[k])}"
+        )
         if not self.conclusion_changed:
             return f"{moved}, and no conclusion changes."
         words = {1: "clearly positive", -1: "clearly negative", 0: "unclear"}
@@ -125,7 +129,10 @@ class WithAndWithout(Result):
             if self.before.fit.design.names[k] == name
             else f"the sign of {self.before.fit.design.names[k]}"
         )
-        return f"{moved}, and {which} from {words[conclusions(old)[k]]} to {words[conclusions(new)[k]]}."
+        return (
+            f"{moved}, and {which} from {words[conclusions(old)[k]]} to "
+            f"{words[conclusions(new)[k]]}."
+        )
 
     def table(self, most: int | None = None) -> Table:
         fit, old, new = self.before.fit, self.before.coefficients, self.without

@@ -11,7 +11,7 @@ from slopewise.diagnostics.findings import Finding, Measure, graded
 from slopewise.diagnostics.linearity import dependent_units
 from slopewise.document import formats
 from slopewise.document.blocks import Column, Document, Paragraph, Table
-from slopewise.document.charts import Band, Chart, Panel, Points
+from slopewise.document.charts import Band, Chart, Mark, Panel, Points
 from slopewise.fitting.fit import Fit, Rows
 from slopewise.fitting.spread import VarianceFunction, spread_columns
 from slopewise.inference.estimates import Estimates
@@ -52,8 +52,9 @@ def _trend_p_value(fit: Fit, rows: Rows, residual: Array) -> float:
 
 
 def equal_variance(
-    estimates: Estimates, rows: Rows, residual: Array, spread: VarianceFunction
+    estimates: Estimates, rows: Rows, residual: Array, spread: VarianceFunction, bent: bool
 ) -> Finding:
+    """`bent` says that a curve was taken out of `residual`; it misleads standard errors too."""
     fit, sd = estimates.fit, spread.sd(rows.block)
     if fit.df_residual < 5:
         return Finding(
@@ -69,8 +70,10 @@ def equal_variance(
         Measure("spread ratio", loud / quiet, p_value, "all"),
     ]
     verdict = graded(
-        p_value < 0.015 and (loud / quiet >= 2.5 or abs(np.log(off)) >= np.log(1.25)),
-        p_value < 0.05 and (loud / quiet >= 1.5 or abs(np.log(off)) >= np.log(1.1)),
+        p_value < 0.005
+        and (loud / quiet >= 2.5 or (abs(np.log(off)) >= np.log(1.25) and not bent)),
+        p_value < (0.05 if loud / quiet < 4 else 0.15)
+        and (loud / quiet >= 1.5 or abs(np.log(off)) >= np.log(1.1)),
     )
     if verdict == "no_concern":
         return Finding(
@@ -79,25 +82,26 @@ def equal_variance(
             "The spread shows no clear change that would matter.",
             measures=measures,
         )
-    classical = estimates.using("classical").coefficients.std_error[fit.slopes]
-    own = estimates.coefficients.std_error[fit.slopes] / classical
-    if not estimates.is_classical and not (
-        fit.design.specification.cluster or fit.design.specification.time
-    ):
-        worst = int(np.abs(np.log(own)).argmax())
-        off = float(own[worst])
+    if estimates.covariance.name == "HC2" and not bent:  # quote what the user's own table shows
+        own = estimates.coefficients.take(fit.slopes)
+        ratios = own.std_error / estimates.using("classical").coefficients.std_error[fit.slopes]
+        worst = int((np.abs(np.log(ratios)) * np.where(own.df >= 10, 1, 0.01)).argmax())
+        off = float(ratios[worst])
     name = fit.design.names[fit.slopes[worst]]
-    size = f"The errors' spread runs from about {formats.number(quiet, 2)} to {formats.number(loud, 2)}, a factor of {loud / quiet:.1f}."
-    error = (
-        f"{formats.percent(abs(1 / off - 1))} too {'small' if off > 1 else 'large'}"
-        if abs(off - 1) > 0.03
-        else "about right all the same"
+    size = (
+        f"The errors' spread runs from about {formats.number(quiet, 2)} to "
+        f"{formats.number(loud, 2)}, a factor of {loud / quiet:.1f}."
     )
+    error = f"{formats.percent(abs(1 / off - 1))} too {'small' if off > 1 else 'large'}"
+    if off < 0.5 or abs(off - 1) < 0.03:
+        error = f"{1 / off:.1f} times too large" if off < 0.5 else "about right all the same"
     covers = 2 * normal_cdf(1.96 * np.sqrt(np.mean(sd**2)) / loud) - 1
     consequence = (
-        f"The classical standard error of {name} is {error}, and a textbook 95% prediction interval "
-        f"would cover about {formats.percent(covers)} where the spread is widest."
+        f"The classical standard error of {name} is {error}, and a textbook 95% prediction "
+        f"interval would cover about {formats.percent(covers)} where the spread is widest."
     )
+    if bent:
+        size = f"With the curve taken out, t{size[1:]}"
     if estimates.is_classical:
         robust = fit.estimator.standard_errors[0]
         return Finding(
@@ -173,7 +177,7 @@ class FittedSpread(Result):
     def chart(self) -> Chart:
         shown = self.fit.design.sampled_rows(4_000)
         grid, band = smooth(self.fitted[shown], self.sd[shown])
-        marks = [
+        marks: list[Mark] = [
             Band(grid, -2 * band, 2 * band, label="two fitted SDs"),
             Points(self.fitted[shown], self.residual[shown]),
         ]

@@ -161,7 +161,9 @@ def draw(chart: Chart, ax: Any = None) -> Figure:
         columns = min(chart.columns, len(chart.panels))
         rows = math.ceil(len(chart.panels) / columns)
         figure = _NotebookFigure((width * columns, height * rows), layout="constrained")
-        all_axes = [figure.add_subplot(rows, columns, k + 1) for k in range(len(chart.panels))]
+        all_axes: list[Any] = [
+            figure.add_subplot(rows, columns, k + 1) for k in range(len(chart.panels))
+        ]
     else:
         all_axes = list(np.ravel(ax))
         if len(all_axes) < len(chart.panels):

@@ -16,10 +16,10 @@ def smooth(
     if len(distinct) <= 6:
         return distinct, means
     edge = 3 / len(x) if len(x) > 200 else 0.0  # the outermost points would wag the curve
-    ends = np.quantile(x, [edge, 1 - edge])
+    low, high = np.quantile(x, [edge, 1 - edge])
     grid = np.unique(
         np.r_[
-            np.linspace(*ends, points // 2),
+            np.linspace(low, high, points // 2),
             np.quantile(x, np.linspace(edge, 1 - edge, points // 2)),
         ]
     )

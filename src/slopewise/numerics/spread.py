@@ -69,7 +69,7 @@ class Spread:
 
 
 def _reweighted(z: Array, residual: Array, sd: Array) -> tuple[Array, Array]:
-    """Residuals and 1 - leverage of the weighted refit, where noisy rows do not smear quiet ones."""
+    """Residuals and 1 - leverage of the weighted refit, in which noisy rows smear less."""
     weighted = z / sd
     basis = np.linalg.inv(np.linalg.cholesky(weighted @ weighted.T)) @ weighted
     scaled = residual / sd

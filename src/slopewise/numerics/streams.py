@@ -144,8 +144,8 @@ def fill_shuffles(out: Array, seed: int, replicates: Array, values: Array, ends:
             size = ends[stratum] - start
             _fill_indices(picks, size - 1, _stream(seed, replicates[b], stratum), size, True)
             for k in range(size - 1):
-                i, j = np.uint64(start + size - 1 - k), np.uint64(start) + picks[k]
-                row[i], row[j] = row[j], row[i]
+                last, other = np.uint64(start + size - 1 - k), np.uint64(start) + picks[k]
+                row[last], row[other] = row[other], row[last]
             start = ends[stratum]
 
 
@@ -153,7 +153,7 @@ def fill_shuffles(out: Array, seed: int, replicates: Array, values: Array, ends:
 def sample_products(
     out: Array, seed: int, replicates: Array, table: Array, size: int, apart: bool
 ) -> None:
-    """Packed cross-products of `size` rows of `table`; if `apart`, the last column has its own rows."""
+    """Packed cross-products of `size` drawn rows; if `apart`, the last column draws its own."""
     width = table.shape[1]
     picks, others = np.empty(BLOCK + 1, np.uint32), np.empty(BLOCK + 1, np.uint32)
     drawn = np.empty((width, min(size, BLOCK)))

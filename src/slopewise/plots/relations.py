@@ -139,10 +139,8 @@ def fitted(estimates: Estimates, beside: Estimates | None = None) -> Chart:
             shown.caption("The response's distribution."),
         )
     linear = shown.rows.linear
-    grid = np.linspace(
-        *np.quantile(linear, [0.005, 0.995] if fit.estimator.target == "probability" else [0, 1]),
-        80,
-    )
+    edge = 0.005 if fit.estimator.target == "probability" else 0.0
+    grid = np.linspace(np.quantile(linear, edge), np.quantile(linear, 1 - edge), 80)
     marks: list[Mark] = [
         _observed(shown, linear, np.ones(len(y), bool), "data"),
         Line(grid, fit.estimator.mean(grid)),
@@ -198,7 +196,8 @@ def added_variable(estimates: Estimates) -> Chart:
     return Chart(
         panels,
         shown.caption(
-            "Each term and the response, with the other terms taken out of both; the line's slope is the coefficient."
+            "Each term and the response, with the other terms taken out of both; the line's "
+            "slope is the coefficient."
         ),
     )
 
@@ -230,7 +229,8 @@ def partial_residual(estimates: Estimates) -> Chart:
     return Chart(
         panels,
         shown.caption(
-            "Each predictor's fitted part (blue) plus the residuals; a trend (orange) that leaves it shows a curve."
+            "Each predictor's fitted part (blue) plus the residuals; a trend (orange) that "
+            "leaves it shows a curve."
         ),
     )
 
@@ -278,5 +278,8 @@ def coefficients(estimates: Estimates, shown: Sequence[int] | Array | None = Non
         f"difference in {outcome}",
         categories=[fit.design.names[k] for k in columns],
     )
-    caption = f"Coefficients and {formats.level(estimates.level)} intervals: for a level, against its reference; for a number, across two of its standard deviations."
+    caption = (
+        f"Coefficients and {formats.level(estimates.level)} intervals: for a level, against its "
+        "reference; for a number, across two of its standard deviations."
+    )
     return Chart([panel], caption)

@@ -99,7 +99,8 @@ def against_predictors(estimates: Estimates) -> Chart:
 def _continuous(fit: Fit) -> None:
     if fit.estimator.target == "probability":
         raise SlopewiseError(
-            "A yes/no response has no error shape or spread to plot. Use plot('residuals') or plot('calibration')."
+            "A yes/no response has no error shape or spread to plot. Use plot('residuals') or "
+            "plot('calibration')."
         )
 
 
@@ -211,9 +212,15 @@ def calibration(estimates: Estimates) -> Chart:
 def overview(estimates: Estimates) -> Chart:
     fit, shown = estimates.fit, _shown(estimates.fit)
     if fit.estimator.target == "probability":
-        caption = "Averages of rows with similar fitted probabilities: most should lie in the band, and near the diagonal."
+        caption = (
+            "Averages of rows with similar fitted probabilities: most should lie in the band, "
+            "and near the diagonal."
+        )
         return Chart([_fitted_panel(shown), _calibration_panel(shown)], shown.caption(caption))
-    caption = "The residuals should stay level and even, look like the normal curve, and keep mostly inside the Q-Q envelope."
+    caption = (
+        "The residuals should stay level and even, look like the normal curve, and keep mostly "
+        "inside the Q-Q envelope."
+    )
     return Chart(
         [_fitted_panel(shown), _histogram_panel(fit), _qq_panel(fit)], shown.caption(caption)
     )

@@ -33,7 +33,10 @@ class Shown:
     def caption(self, text: str) -> str:
         if self.random.all() and len(self.random) == self.fit.n:
             return text
-        return f"{text} Shown: a random {self.random.sum():,} of {self.fit.n:,} rows, and the most extreme."
+        return (
+            f"{text} Shown: a random {self.random.sum():,} of {self.fit.n:,} rows, and the most "
+            "extreme."
+        )
 
     def trend(
         self, x: Array, y: Array, colour: str = "alert", weights: Array | None = None

@@ -68,13 +68,22 @@ class _Wording:
             )
             if clear:
                 return f"{verb} {size} times {self.outcome} ({interval} {bounds})"
-            return f"shows no clear link with {self.outcome}: the ratio is {size}, with a {interval} of {bounds}"
+            return (
+                f"shows no clear link with {self.outcome}: the ratio is {size}, with a {interval} "
+                f"of {bounds}"
+            )
         size, first, last = self._amounts([estimate, low, high])
         if not clear:
-            return f"shows no clear difference in {self.outcome}: the estimate is {size}, with a {interval} of {first} to {last}"
+            return (
+                f"shows no clear difference in {self.outcome}: the estimate is {size}, with a "
+                f"{interval} of {first} to {last}"
+            )
         if estimate < 0:
             size, first, last = (text.replace("-", "", 1) for text in (size, last, first))
-        return f"{verb} a {self.outcome} that is {size} {'higher' if estimate > 0 else 'lower'} ({interval} {first} to {last})"
+        return (
+            f"{verb} a {self.outcome} that is {size} {'higher' if estimate > 0 else 'lower'} "
+            f"({interval} {first} to {last})"
+        )
 
 
 def _response_mean(estimates: Estimates) -> ResponseMean:
@@ -133,6 +142,9 @@ def associations(estimates: Estimates, namer: Namer) -> list[Association]:
                 wording, wanted[k], found.estimate[k], found.conf_low[k], found.conf_high[k]
             )
             if len(shown) < len(own):
-                text += f" That is the clearest of {len(own):,} such comparisons, so it probably overstates."
+                text += (
+                    f" That is the clearest of {len(own):,} such comparisons, so it probably "
+                    "overstates."
+                )
             told.append(Association(column, text, float(strength[k]), bool(clear[k])))
     return told

@@ -105,7 +105,8 @@ def _own_comparisons(namer: Namer, request: Request) -> Iterator[Comparison]:
             if code != base:
                 yield Comparison(
                     between(base, code),
-                    f"{name} being {namer.value(request, code)} rather than {namer.value(request, base)}",
+                    f"{name} being {namer.value(request, code)} rather than "
+                    f"{namer.value(request, base)}",
                 )
         return
     nodes = [v.node for v in design.variables if request[0] in columns_in(v.node)]

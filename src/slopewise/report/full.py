@@ -48,8 +48,13 @@ def _answer(estimates: Estimates, namer: Namer, told: list[Association]) -> list
         return [Paragraph(text, "lead") for text in words.intercept_sentences(estimates, namer)]
     leading = told
     if len(told) > _MOST_IN_ANSWER:
-        strongest = {one.column: one for one in sorted(told, key=lambda one: one.strength)}
-        leading = sorted(strongest.values(), key=lambda one: -one.strength)[:_MOST_IN_ANSWER]
+        ranked = sorted(told, key=lambda one: -one.strength)
+        ranked = [one for one in ranked if one.clear] or ranked[:1]
+        # Each predictor's clearest comes before any predictor's second.
+        ranked.sort(
+            key=lambda one: sum(o.column == one.column and o.strength > one.strength for o in told)
+        )
+        leading = ranked[:_MOST_IN_ANSWER]
     notes = words.association_notes(estimates, leading)
     if len(leading) < len(told):
         notes.insert(0, "These are the clearest associations; the rest are under Coefficients.")
@@ -76,15 +81,14 @@ def _trust(checks: Checks, inference: Inference, notices: tuple[str, ...]) -> li
         else "good"
     )
     title = {
-        "serious": "Do not rely on it yet",
+        "serious": "Read it with caution",
         "minor": "Part of the answer depends on the method",
         "good": "Nothing found that would change the answer",
     }[tone]
-    points = [f"{finding.name.capitalize()}: {finding.size}" for finding in open_problems]
+    points = [finding.size for finding in open_problems]
     points.append(inference.brief)
-    points += [
-        f"The intervals above already allow for the {listing(allowed)} in these data."
-    ] * bool(allowed)
+    if allowed and inference.agree:
+        points.append(f"The intervals above allow for the {listing(allowed)} in these data.")
     points += [f"Lesser concerns: {listing(minor)}; see Conditions."] * bool(minor)
     if (
         any(f.condition == "independence" and f.verdict == "not_assessed" for f in checks.findings)
@@ -165,15 +169,12 @@ def _simulation(inference: Inference) -> list[Block]:
 
 
 def _conditions(checks: Checks) -> list[Block]:
-    troubled = [f for f in checks.worst_first if f.verdict in ("serious", "minor")]
-    quiet: list[Block] = [f.callout() for f in checks.worst_first if f not in troubled]
-    names = listing(
-        f"{f.name}{' (not assessed)' * (f.verdict == 'not_assessed')}"
-        for f in checks.worst_first
-        if f not in troubled
-    )
-    blocks: list[Block] = [finding.callout() for finding in troubled]
-    blocks += [Section(f"No concern found: {names}", quiet, folded=True)] * bool(quiet)
+    found = checks.worst_first
+    blocks: list[Block] = [f.callout() for f in found if f.verdict in ("serious", "minor")]
+    for verdict, heading in (("not_assessed", "Not assessed"), ("no_concern", "No concern found")):
+        if quiet := [f for f in found if f.verdict == verdict]:
+            title = f"{heading}: {listing(f.name for f in quiet)}"
+            blocks.append(Section(title, [f.callout() for f in quiet], folded=True))
     if not checks.estimates.fit.exact:
         blocks.append(residuals.overview(checks.estimates))
     return [*blocks, *(Paragraph(notice, "note") for notice in checks.notices)]

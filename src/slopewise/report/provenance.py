@@ -92,7 +92,10 @@ def command(estimates: Estimates, study: Study, seed: int, reps: int | None, out
         return "".join(f", {k}={k if v == f'{k}=' else repr(v)}" for k, v in named.items())
 
     without = f".without({table.row_labels(np.array(excluded)).tolist()!r})" if excluded else ""
-    return f"sw.{fit.estimator.name}({formula!r}, data{arguments(options)}){without}.report({output!r}{arguments(stated)})"
+    return (
+        f"sw.{fit.estimator.name}({formula!r}, "
+        f"data{arguments(options)}){without}.report({output!r}{arguments(stated)})"
+    )
 
 
 def methods(inference: Inference, study: Study, reps: int | None, output: str) -> list[Block]:
@@ -115,13 +118,17 @@ def methods(inference: Inference, study: Study, reps: int | None, output: str) -
     ]
     text = (
         f"We fitted {design.formula} by {how} to {counted(fit.n, 'row')}{dropped}. Tests and "
-        f"{formats.level(estimates.level)} intervals use standard errors chosen before the analysis: {method_words(estimates)}. "
+        f"{formats.level(estimates.level)} intervals use standard errors chosen before the "
+        f"analysis: {method_words(estimates)}. "
         + (
             f"We compared them with simulation ({'; '.join(others)}; seed {inference.seed}). "
             if others
             else ""
         )
-        + "Conditions were graded by the size of each departure and its consequence, and no row was removed for its influence."
+        + (
+            "Conditions were graded by the size of each departure and its consequence, and no "
+            "row was removed for its influence."
+        )
     )
     software = ", ".join(
         f"{name} {version(name)}" for name in ("slopewise", "numpy", "scipy", "numba", "polars")
@@ -129,7 +136,8 @@ def methods(inference: Inference, study: Study, reps: int | None, output: str) -
     return [
         Paragraph(text),
         Paragraph(
-            f"Software: {software}. Data fingerprint: {fingerprint(design)}. To reproduce this report:",
+            f"Software: {software}. Data fingerprint: {fingerprint(design)}. To reproduce this "
+            "report:",
             "note",
         ),
         Code(command(estimates, study, inference.seed, reps, output)),

@@ -96,17 +96,20 @@ def fit_lines(estimates: Estimates) -> list[str]:
             fit.df_model == 1 and fit.design.formula.intercept
         )
         lines = [
-            f"{correlation}{kind} = {number(found['r_squared'])} (adjusted {number(found['adj_r_squared'])})",
-            f"Residual SD = {number(found['sigma'])} on {fit.df_residual:,} df, RMSE = {number(found['rmse'])}",
+            f"{correlation}{kind} = {number(found['r_squared'])} (adjusted "
+            f"{number(found['adj_r_squared'])})",
+            f"Residual SD = {number(found['sigma'])} on {fit.df_residual:,} df, RMSE = "
+            f"{number(found['rmse'])}",
         ][not fit.df_model :]
     elif fit.estimator.target == "probability":
         lines = [
-            f"Deviance = {number(fit.deviance, 5)} (null {number(fit.null_deviance, 5)}), AIC = {number(found['aic'], 5)}, "
-            f"McFadden's R-squared = {number(found['r_squared'])}"
+            f"Deviance = {number(fit.deviance, 5)} (null {number(fit.null_deviance, 5)}), AIC = "
+            f"{number(found['aic'], 5)}, McFadden's R-squared = {number(found['r_squared'])}"
         ]
     else:
         lines = [
-            f"The model removes {formats.percent(found['r_squared'])} of the absolute error (Koenker and Machado's R1)"
+            f"The model removes {formats.percent(found['r_squared'])} of the absolute error "
+            "(Koenker and Machado's R1)"
         ]
     if fit.df_model:
         overall = (

@@ -42,7 +42,8 @@ def namer_for(estimates: Estimates, study: Study) -> Namer:
         for name in names:
             if name not in allowed:
                 raise SlopewiseError(
-                    f"{option} names {quoted(name)}, which the model does not have. {suggestion(name, allowed, 'choices')}"
+                    f"{option} names {quoted(name)}, which the model does not have. "
+                    f"{suggestion(name, allowed, 'choices')}"
                 )
     return Namer(design, study)
 
@@ -51,14 +52,24 @@ def fit_sentence(estimates: Estimates, namer: Namer) -> str:
     fit, name = estimates.fit, namer.label(estimates.fit.design.response.name)
     share = formats.percent(1 - fit.deviance / fit.null_deviance) if fit.null_deviance else "all"
     if fit.estimator.target == "probability":
-        return f"The model removes {share} of the deviance, a measure of how poorly the overall rate alone predicts {name}."
+        return (
+            f"The model removes {share} of the deviance, a measure of how poorly the overall rate "
+            f"alone predicts {name}."
+        )
     if fit.estimator.target == "quantile":
-        return f"The model removes {share} of the absolute error that one value for all rows would leave."
+        return (
+            f"The model removes {share} of the absolute error that one value for all rows would "
+            "leave."
+        )
     about = "" if fit.design.formula.intercept else " about zero, not about its mean"
     typical = (
         ""
         if fit.design.specification.weights
-        else f", and a typical row is about {namer.amount(fit.design.response.name, formats.number(fit.dispersion**0.5))} from its fitted value"
+        else (
+            ", and a typical row is about "
+            f"{namer.amount(fit.design.response.name, formats.number(fit.dispersion**0.5))} from "
+            "its fitted value"
+        )
     )
     return f"The model accounts for {share} of the variation in {name}{about}{typical}."
 
@@ -86,7 +97,8 @@ def intercept_sentences(estimates: Estimates, namer: Namer) -> list[str]:
         v.name for v in numbers if not design.whole(v.name).min() <= 0 <= design.whole(v.name).max()
     ]:
         return [
-            f"The intercept only anchors the fit: {listing(map(namer.label, outside), most=3)} of 0 lies outside the data."
+            f"The intercept only anchors the fit: {listing(map(namer.label, outside), most=3)} of "
+            "0 lies outside the data."
         ]
     own, scale = estimates.coefficients, response_scale(fit)
     if scale.inverse and not scale.log_base:
@@ -109,7 +121,8 @@ def intercept_sentences(estimates: Estimates, namer: Namer) -> list[str]:
         else namer.amount(scale.name, formats.number(value))
     )
     return [
-        f"{where} {outcome} is {amount} ({formats.level(estimates.level)} interval {formats.interval((low, high))})."
+        f"{where} {outcome} is {amount} ({formats.level(estimates.level)} interval "
+        f"{formats.interval((low, high))})."
     ]
 
 
@@ -139,7 +152,11 @@ def adjustment_sentences(estimates: Estimates, namer: Namer) -> list[str]:
                 gap > 0.25 * max(abs(simple), abs(adjusted))
                 and gap > 2 * estimates.coefficients.std_error[k]
             ):
-                text = f"On its own, {namer.label(node.name)} has a slope of {formats.number(simple)}; with the other terms held fixed it is {formats.number(adjusted)}."
+                text = (
+                    f"On its own, {namer.label(node.name)} has a slope of "
+                    f"{formats.number(simple)}; with the other terms held fixed it is "
+                    f"{formats.number(adjusted)}."
+                )
                 found.append((abs(adjusted) / (estimates.coefficients.std_error[k] or 1.0), text))
     why = ["Such slopes differ because the predictors vary together."] * bool(found)
     return [text for _, text in sorted(found, reverse=True)[:3]] + why
@@ -162,7 +179,8 @@ def row_sentences(estimates: Estimates, namer: Namer, row: Any) -> list[str]:
         if fit.estimator.target == "probability":
             levels = fit.design.response.levels
             sentences.append(
-                f"For {who} the model gives {levels[1]} a chance of {formats.percent(fitted)}, and {name} was {levels[int(observed)]}."
+                f"For {who} the model gives {levels[1]} a chance of {formats.percent(fitted)}, "
+                f"and {name} was {levels[int(observed)]}."
             )
         else:
             size, seen, expected = (
@@ -171,7 +189,8 @@ def row_sentences(estimates: Estimates, namer: Namer, row: Any) -> list[str]:
             )
             way = "underestimates" if observed > fitted else "overestimates"
             sentences.append(
-                f"For {who} the model {way} {namer.label(name)} by {size}: it is {seen}, and the fitted value is {expected}."
+                f"For {who} the model {way} {namer.label(name)} by {size}: it is {seen}, and the "
+                f"fitted value is {expected}."
             )
     return sentences
 
@@ -199,7 +218,8 @@ def assumption_sentences(estimates: Estimates) -> list[str]:
         )
     return [
         f"The fitted model is {equation(fit)}.",
-        f"Its intervals assume that {form} follows that form and that {units} are independent.{spread}",
+        f"The intervals assume that the formula describes {form} and that {units} are "
+        f"independent.{spread}",
     ]
 
 
@@ -207,25 +227,39 @@ def scope_sentences(estimates: Estimates, namer: Namer) -> list[str]:
     study, design = namer.study, estimates.fit.design
     whom = study.population or "the population that the rows came from"
     if study.census:
-        reach = f"The rows are all of {study.population or 'the population'}, so the coefficients describe it exactly, and nothing beyond it."
+        reach = (
+            f"The rows are all of {study.population or 'the population'}, so the coefficients "
+            "describe it exactly, and nothing beyond it."
+        )
     elif study.random_sample:
-        reach = f"The rows are a random sample, so the conclusions apply to {whom}, within the ranges observed."
+        reach = (
+            f"The rows are a random sample, so the conclusions apply to {whom}, within the ranges "
+            "observed."
+        )
     elif study.random_sample is False:
-        reach = f"The rows are not a random sample, so the conclusions describe them, and carry over to {study.population or 'others'} only as far as they are typical."
+        reach = (
+            "The rows are not a random sample, so the conclusions describe them, and carry over "
+            f"to {study.population or 'others'} only as far as they are typical."
+        )
     else:
-        reach = f"You have not said how the rows were sampled. The conclusions carry over to {whom} only if they are a random or otherwise typical sample."
+        reach = (
+            f"You have not said how the rows were sampled. The conclusions carry over to {whom} "
+            "only if they are a random or otherwise typical sample."
+        )
     observed = [
         namer.label(name) for name in design.formula.predictors if name not in study.assigned
     ]
     sentences = [reach]
     if study.assigned:
         sentences.append(
-            f"{listing(map(namer.label, study.assigned))} was assigned at random, so its differences can be read as causal."
+            f"{listing(map(namer.label, study.assigned))} was assigned at random, so its "
+            "differences can be read as causal."
         )
     if observed:
         which = f"For {listing(observed, most=4)}, these" if study.assigned else "These"
         sentences.append(
-            f"{which} are associations, not causes: something outside the model could lie behind them."
+            f"{which} are associations, not causes: something outside the model could lie behind "
+            "them."
         )
     return sentences
 
@@ -234,7 +268,8 @@ def association_notes(estimates: Estimates, told: Sequence[Association]) -> list
     notes = [HELD_FIXED] * (len(estimates.fit.design.predictors) > 1)
     if not all(one.clear for one in told):
         notes.append(
-            "An unclear result is not evidence of no association: any value in its interval remains plausible."
+            "An unclear result is not evidence of no association: any value in its interval "
+            "remains plausible."
         )
     return notes
 

@@ -157,8 +157,8 @@ class Bootstrap(Result):
         level = self.estimates.level if level is None else proportion("level", level, 0.95)
         if kind in ("t", "equal_t", "inverted") and not self.quantities.linear:
             raise SlopewiseError(
-                f"{listing(self.terms)} has no standard error within a resample, which a t interval "
-                "needs. Use interval='percentile', 'basic' or 'bca'."
+                f"{listing(self.terms)} has no standard error within a resample, which a t "
+                "interval needs. Use interval='percentile', 'basic' or 'bca'."
             )
         if (kind, level) in self._memo:
             return self._memo[kind, level]
@@ -167,8 +167,8 @@ class Bootstrap(Result):
         if undefined := [name for name, one in zip(self.terms, found) if one is None]:
             notices.append(
                 Caution(
-                    f"BCa is not defined for {listing(undefined)}: the replicates are all equal, or "
-                    "all on one side of the estimate. The percentile interval stands in."
+                    f"BCa is not defined for {listing(undefined)}: the replicates are all equal, "
+                    "or all on one side of the estimate. The percentile interval stands in."
                 )
             )
         rows = [
@@ -176,7 +176,7 @@ class Bootstrap(Result):
             for k, one in enumerate(found)
         ]
         usable = [row[np.isfinite(row)] for row in self.deviations]
-        records = {
+        records: dict[str, Any] = {
             "term": self.terms,
             "estimate": self.quantities.values,
             "std_error": np.array([row.std(ddof=1) if len(row) > 1 else np.nan for row in usable]),
@@ -282,7 +282,7 @@ class Bootstrap(Result):
             "classical": self.estimates.using("classical"),
             self.estimates.covariance.name: self.estimates,
         }
-        panels = []
+        panels: list[Panel] = []
         for k in shown:
             estimate, first = self.quantities.values[k], not panels
             bars = histogram(estimate + self.deviations[k], label="bootstrap" * first, trim=0.001)
@@ -330,7 +330,8 @@ def _deviations(estimates: Estimates, scheme: Scheme, wanted: Quantities, reps: 
 
 
 def _notices(result: Bootstrap) -> list[str]:
-    fit, reps, notices = result.estimates.fit, result.reps, []
+    fit, reps = result.estimates.fit, result.reps
+    notices: list[str] = []
     lost = np.isnan(result.deviations[fit.kept]).sum(axis=1)
     if lost.any():
         names = listing(
@@ -339,8 +340,9 @@ def _notices(result: Bootstrap) -> list[str]:
         cause = getattr(result.scheme, "failure", "singular, as when a rare level is not drawn")
         notices.append(
             Caution(
-                f"{result.n_singular:,} of {reps:,} resamples ({formats.percent(result.n_singular / reps)}) "
-                f"were {cause}. They give no value for {names}, whose results use the other resamples."
+                f"{result.n_singular:,} of {reps:,} resamples "
+                f"({formats.percent(result.n_singular / reps)}) were {cause}. They give no value "
+                f"for {names}, whose results use the other resamples."
             )
         )
     borrowing = (
@@ -350,8 +352,8 @@ def _notices(result: Bootstrap) -> list[str]:
     )
     if borrowing and len(borrowing.rows):
         notices.append(
-            f"Resampling cannot vary a row of leverage 1, so the draws of {borrowing.terms(fit)} spread "
-            "too little. Their t intervals allow for that; the other kinds do not."
+            f"Resampling cannot vary a row of leverage 1, so the draws of {borrowing.terms(fit)} "
+            "spread too little. Their t intervals allow for that; the other kinds do not."
         )
     if fit.exact:
         notices.append(
@@ -361,7 +363,8 @@ def _notices(result: Bootstrap) -> list[str]:
         )
     if result.method in ("residual", "parametric"):
         notices.append(
-            "This scheme assumes equal variance, so agreeing with the classical interval proves nothing."
+            "This scheme assumes equal variance, so agreeing with the classical interval proves "
+            "nothing."
         )
     if (reps + 1) * (1 - result.estimates.level) < 5:
         notices.append(

@@ -146,7 +146,7 @@ def _closed_form(
 
 
 def _dependent(fit: Fit, errors: Array, shape: Array) -> tuple[Simulate, str]:
-    """Errors of variance 1 that are shared within clusters, or persist over time, as the data's do."""
+    """Errors of variance 1 that are tied by cluster or over time as the data's are."""
     tied, n = dependence(fit.design.specification), fit.n
     if tied is None:
         return lambda random: random.choice(shape, n), ""
@@ -170,7 +170,7 @@ def _dependent(fit: Fit, errors: Array, shape: Array) -> tuple[Simulate, str]:
 
     places, count = periods(fit)
     series = np.bincount(places, errors) / np.bincount(places)
-    rho = series[1:] @ series[:-1] / (series @ series)
+    rho = float(series[1:] @ series[:-1] / (series @ series))
     rho = float(np.clip(rho + (1 + 3 * rho) * fit.rank / count, -0.95, 0.97))
     common = min(1.0, series.var() / errors.var())
 
@@ -223,7 +223,7 @@ def _by_refitting(
                 if _BOOTSTRAPS.keys() & methods
                 else None
             )
-            found = [
+            found: list[Any] = [
                 drawn.summary(_BOOTSTRAPS[m])[0]
                 if drawn and m in _BOOTSTRAPS
                 else again.using(m).coefficients.records()
@@ -239,7 +239,7 @@ def _by_refitting(
             float,
         )
 
-    # Refits of small data hold the interpreter's lock, so threads would only get in each other's way.
+    # Refits of small data hold the interpreter's lock, so threads would not help.
     work = run(
         lambda batch: np.stack(list(map(covers, batch.tolist())), axis=-1),
         reps,
@@ -293,7 +293,8 @@ def calibrate(
             f"{listing(skipped)} would be slow at this size; name them in methods= to include them."
         )
     stated = None if reps is None else checked_reps(reps, fit.rank * len(chosen))
-    covered, world = {}, "the fitted spread and residual shape"
+    covered: dict[str, Array] = {}
+    world = "the fitted spread and residual shape"
     if quick:
         covered |= _closed_form(
             estimates,

@@ -69,7 +69,7 @@ def require_memory(fit: Fit, values: int) -> None:
 
 
 def affordable_reps(work_each: float, budget: float) -> int:
-    """The usual number of replicates, or for a large job the most that fit; 0 if even 199 do not."""
+    """The usual number of replicates, or the most that fit the budget, which may be none."""
     return next(
         (reps for reps in (DEFAULT_REPS, 1_999, 999, 399, 199) if reps * work_each <= budget), 0
     )
@@ -84,7 +84,8 @@ def batch_size(values_each: int, room: int = 250_000, fewest: int = 1) -> int:
 @contextlib.contextmanager
 def _progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     """A bar on standard error, once a run has proved long and someone is watching."""
-    started, bars = time.monotonic(), []
+    started = time.monotonic()
+    bars: list[Any] = []
     watched = (sys.stderr is not None and sys.stderr.isatty()) or "ipykernel" in sys.modules
     with contextlib.ExitStack() as stack:
 

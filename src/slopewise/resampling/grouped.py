@@ -70,7 +70,10 @@ def moving_blocks(fit: Fit, length: int | None) -> Grouping:
     # In a long series, blocks start only at every few times; they still overlap.
     stride = min(math.ceil(count / _MOST_STARTS), max(1, length // 4))
     length, segments = round(length / stride), count // stride
-    label = f"moving-block bootstrap, blocks of {length * stride} in order of {fit.design.specification.time}"
+    label = (
+        f"moving-block bootstrap, blocks of {length * stride} in order of "
+        f"{fit.design.specification.time}"
+    )
     return Grouping(label, places * segments // count, segments, length)
 
 
@@ -86,8 +89,8 @@ class Groups:
         size = batched.packed_size(fit.rank + 1)
         if size * grouping.segments > _MAX_VALUES:
             raise SlopewiseError(
-                f"Drawing {grouping.segments:,} groups for {fit.rank:,} coefficients needs too much "
-                "memory. Use method='wild_cluster', or fewer terms."
+                f"Drawing {grouping.segments:,} groups for {fit.rank:,} coefficients needs too "
+                "much memory. Use method='wild_cluster', or fewer terms."
             )
 
         def lines(rows: Rows) -> Iterator[Array]:

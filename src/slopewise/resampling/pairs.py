@@ -73,7 +73,8 @@ class Pairs:
         """Single, unless most resamples would be redone or the variances are very uneven."""
         variances = np.linalg.eigvalsh(self.robust.matrix)
         even = variances[0] > 0.004 * variances[-1]
-        return np.float32 if even and self.fit.n >= 12 * self.fit.rank else np.float64
+        steady = self.fit.fold(lambda rows: rows.leverage.max(), max) < 1 - _WEAK_PIVOT
+        return np.float32 if even and steady and self.fit.n >= 12 * self.fit.rank else np.float64
 
     def _columns(self, rows: Rows, part: slice, precision: Any) -> Array:
         columns = np.empty((self.fit.rank + 1, part.stop - part.start), precision)

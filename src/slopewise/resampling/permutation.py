@@ -48,7 +48,7 @@ class PermutationTest(Result):
 
     @property
     def draws(self) -> Array:
-        """The statistic for each rearrangement, with a column for each term if there are several."""
+        """The statistic for each rearrangement; several terms get a column each."""
         return self.nulls[0] if len(self.nulls) == 1 else np.column_stack(self.nulls)
 
     @property
@@ -90,7 +90,7 @@ class PermutationTest(Result):
         return Document(
             "Permutation test",
             [Table(columns), Bullets(self.notices)],
-            f"{self.method}; {ways}{side}",
+            f"Method: {self.method}; {ways}{side}",
         )
 
     def chart(self) -> Chart:
@@ -117,8 +117,8 @@ def _strata(fit: Fit, within: str | None) -> Array:
     codes = table.column(within, "labels").codes[positions]  # type: ignore[union-attr]
     if codes.min() < 0:
         raise SlopewiseError(
-            f"The strata {quoted(within)} are missing in row {table.row_label(positions[codes.argmin()])}. "
-            "Fill the cell, or leave the row out."
+            f"The strata {quoted(within)} are missing in row "
+            f"{table.row_label(positions[codes.argmin()])}. Fill the cell, or leave the row out."
         )
     return np.unique(codes, return_inverse=True)[1]
 
@@ -223,9 +223,7 @@ def permutation_test(
         p_values,
         np.maximum(_step_down(sizes, nulls[0].exact), p_values),
         alternative,
-        method[0].upper()
-        + method[1:]
-        + (f"; within {within}" if within and "flipped" not in method else ""),
+        method + (f"; within {within}" if within and "flipped" not in method else ""),
         seed,
         fit.design.table.library,
     )

@@ -224,7 +224,7 @@ class QuantileRefits:
         )
 
     def variances(self, replicates: Array, units: Array) -> Array:
-        """A density estimate in each resample adds more noise than it removes, so t is not rescaled."""
+        """A constant: a density estimate in each resample adds more noise than it removes."""
         return np.repeat(self.observed_variances(units)[:, None], len(replicates), axis=1)
 
     def observed_variances(self, units: Array) -> Array:

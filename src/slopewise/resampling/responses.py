@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class NewErrors(ABC):
     ) -> Array:
         """Sums of the errors or, given the `refit` coefficients, of the squared residuals."""
         # Each sum is on its own scale, so single precision is ample, except where a refit cancels.
-        precision = np.float32 if self.fit.n >= 20 * self.fit.rank else np.float64
+        precision: Any = np.float32 if self.fit.n >= 20 * self.fit.rank else np.float64
 
         def step(rows: Rows) -> Array:
             table = weights(rows).astype(precision)

@@ -93,7 +93,7 @@ class SamplingDistribution(Result):
         )
 
     def chart(self) -> Chart:
-        panels = []
+        panels: list[Panel] = []
         for row in self.rows:
             if (
                 row["reps"] > 1
@@ -193,7 +193,8 @@ def _findings(rows: list[dict[str, Any]], reps: int, apart: bool) -> list[str]:
     notices = []
     if (fewest := min(row["reps"] for row in rows)) < reps:
         notices.append(
-            f"Up to {reps - fewest:,} samples lacked a level or a spread, and give no value for some terms."
+            f"Up to {reps - fewest:,} samples lacked a level or a spread, and give no value for "
+            "some terms."
         )
     if apart:
         return [
@@ -213,7 +214,8 @@ def _findings(rows: list[dict[str, Any]], reps: int, apart: bool) -> list[str]:
     )
     return [
         *notices,
-        f"Classical theory does not match for {listing(dict.fromkeys(row['term'] for row in off))}. At n = "
-        f"{worst['n']:,}, {worst['term']} varies {formats.number(worst['sd'] / worst['theory_sd'], 2)} times as "
+        "Classical theory does not match for "
+        f"{listing(dict.fromkeys(row['term'] for row in off))}. At n = {worst['n']:,}, "
+        f"{worst['term']} varies {formats.number(worst['sd'] / worst['theory_sd'], 2)} times as "
         f"much as it predicts. The likely cause is {cause}.",
     ]

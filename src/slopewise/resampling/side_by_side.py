@@ -111,13 +111,19 @@ class Inference(Result):
         if self.agree:
             return self.verdict
         if changed := self._named(self.conclusion_differs):
-            return f"Whether {changed} shows a clear association depends on the method, so treat it as unsettled."
+            return (
+                f"Whether {changed} shows a clear association depends on the method, so treat it "
+                "as unsettled."
+            )
         shown = (
-            "the robust ones, which allow for that"
+            "robust ones, which allow for that"
             if self.headline == "robust"
             else "the textbook ones, so prefer the robust ones below"
         )
-        return f"Textbook formulas misjudge the uncertainty of {self._named(self.differs)}, though no conclusion changes. The intervals above are {shown}."
+        return (
+            f"Textbook formulas misjudge the uncertainty of {self._named(self.differs)}, though "
+            f"no conclusion changes. The intervals above are {shown}."
+        )
 
     @property
     def verdict(self) -> str:
@@ -132,8 +138,9 @@ class Inference(Result):
         sentences = [f"The methods disagree for {self._named(self.differs)}."]
         if abs(np.log(max(ratios[worst], 1e-9))) > np.log(1.1):
             sentences.append(
-                f"For {fit.design.names[worst]} the {'bootstrap' if simulated else 'robust'} standard "
-                f"error is {formats.number(ratios[worst], 2)} times the classical one."
+                f"{'Its' if len(flagged) == 1 else f'For {fit.design.names[worst]}, the'} "
+                f"{'bootstrap' if simulated else 'robust'} standard error is "
+                f"{formats.number(ratios[worst], 2)} times the classical one."
             )
         sentences.append(f"The likely cause is {self._cause(worst)}.")
         changed, alpha = (
@@ -150,7 +157,8 @@ class Inference(Result):
             sentences.append(f"Report the robust results ({robust}), as fixed in advance.")
         else:
             sentences.append(
-                f"The headline stays classical, as fixed in advance, but report the robust results ({robust}) with it."
+                "The headline stays classical, as fixed in advance, but report the robust "
+                f"results ({robust}) with it."
             )
         return " ".join(sentences)
 
@@ -226,17 +234,13 @@ class Inference(Result):
             marks: list[Any] = [Rule(0, vertical=True)]
             for place, method in enumerate(methods):
                 answer, colour = self.answers[method], "fit" if method == self.headline else "data"
-                values = (
-                    [place],
-                    [fit.coefficients[k]],
-                    [answer.conf_low[k]],
-                    [answer.conf_high[k]],
-                )
-                marks.append(Intervals(*map(np.array, values), colour))  # type: ignore[call-arg]
+                found = fit.coefficients[[k]], answer.conf_low[[k]], answer.conf_high[[k]]
+                marks.append(Intervals(np.array([place]), *found, colour))
             panels.append(Panel(marks, title=fit.design.names[k], categories=methods))
         return Chart(
             panels,
-            f"Each method's {formats.level(self.estimates.level)} interval; the headline one is blue.",
+            f"Each method's {formats.level(self.estimates.level)} interval; the headline one is "
+            "blue.",
         )
 
 
@@ -248,8 +252,11 @@ def _theory(estimates: Estimates) -> Answer:
 
 def _simulated(resampled: Bootstrap) -> Answer:
     found = resampled.summary()[0]
-    label = f"{resampled.scheme.label}, {resampled.reps:,} replicates, {INTERVALS[resampled.default_interval]}"
-    return Answer(label, *(np.asarray(found[name]) for name in _FIELDS), resampled.reps)  # type: ignore[call-arg]
+    label = (
+        f"{resampled.scheme.label}, {resampled.reps:,} replicates, "
+        f"{INTERVALS[resampled.default_interval]}"
+    )
+    return Answer(label, reps=resampled.reps, **{name: np.asarray(found[name]) for name in _FIELDS})
 
 
 def _permuted(fit: Fit, reps: int, seed: int) -> Answer:
@@ -290,7 +297,7 @@ def side_by_side(estimates: Estimates, reps: int | None, seed: Any) -> Inference
     }
     notices, resampled = [], None
     cost = fit.n * fit.estimator.refit_cost
-    drawn = reps or affordable_reps(cost * (fit.rank**2 + 100), 3e11)
+    drawn = reps or affordable_reps(cost * (fit.rank**2 + 100), 1.2e11)
     if drawn:
         resampled = bootstrap(estimates, None, drawn, seed)
         answers["bootstrap"] = _simulated(resampled)
@@ -304,11 +311,13 @@ def side_by_side(estimates: Estimates, reps: int | None, seed: Any) -> Inference
         name for name, count in (("bootstrap", drawn), ("permutation test", permuted)) if not count
     ]:
         notices.append(
-            f"The {listing(skipped)} would be slow at this size. Pass reps= (--reps) to run all methods."
+            f"The {listing(skipped)} would be slow at this size. Pass reps= (--reps) to run all "
+            "methods."
         )
     elif reps is None and min(drawn, permuted) < DEFAULT_REPS:
         notices.append(
-            "The job is large, so it used fewer replicates than usual. Pass reps= (--reps) for more."
+            "The job is large, so it used fewer replicates than usual. Pass reps= (--reps) for "
+            "more."
         )
     headline = "classical" if estimates.is_classical else "robust"
     return Inference(estimates, answers, headline, resampled, seed, tuple(notices))

@@ -104,7 +104,7 @@ class WildUnits:
         return bundle.residual * bundle.adjustment(0.5) / error_scale(self.fit) + exact
 
     def forms(self, unit: Array, restricted: bool) -> Callable[[Array], Array]:
-        """For replicates, the estimate from each residual vector, then the variance of each pair."""
+        """For replicates, each residual vector's estimate, then each pair's variance."""
         scale = error_scale(self.fit)
 
         def tabulate(bundle: Bundle) -> tuple[Array, ...]:

@@ -1,0 +1,149 @@
+"""Every method works for every estimator or says why not, and every result can show itself."""
+
+import pickle
+import subprocess
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+import pytest
+import threadpoolctl
+from made_up import table
+from matplotlib.figure import Figure
+from rich.cells import cell_len
+
+import slopewise as sw
+from slopewise.result import Result
+
+NEW = {"x": [0.0], "g": ["a"]}
+CALLS = {
+    "tidy": lambda m: m.tidy(),
+    "glance": lambda m: m.glance(),
+    "augment": lambda m: m.augment(),
+    "vcov": lambda m: m.vcov(),
+    "odds_ratios": lambda m: m.odds_ratios(),
+    "with_se": lambda m: m.with_se("classical", level=0.9),
+    "without": lambda m: m.without([0, 1]),
+    "with_and_without": lambda m: m.with_and_without("x > 1"),
+    "variance_function": lambda m: m.variance_function(),
+    "reweighted": lambda m: m.reweighted(),
+    "predict": lambda m: m.predict(NEW, interval="mean"),
+    "predict individual": lambda m: m.predict(NEW, interval="prediction"),
+    "test": lambda m: m.test("g"),
+    "anova": lambda m: m.anova(type=3),
+    "effects": lambda m: m.effects(),
+    "means": lambda m: m.means("g"),
+    "bootstrap": lambda m: m.bootstrap(reps=199, seed=1),
+    "permutation_test": lambda m: m.permutation_test("each", reps=99, seed=1),
+    "inference": lambda m: m.inference(reps=199, seed=1),
+    "calibrate": lambda m: m.calibrate(reps=4, seed=1),
+    "check": lambda m: m.check(),
+    "influence": lambda m: m.influence(),
+    "boxcox": lambda m: m.boxcox(),
+    "select": lambda m: m.select(reps=3, seed=1),
+    "explain": lambda m: m.explain(row=3),
+    "compare": lambda m: sw.compare(m, m.with_se("classical")),
+}
+DOES_NOT_APPLY = {
+    "ols": {"odds_ratios"},
+    "logit": {"variance_function", "reweighted", "predict individual", "boxcox"},
+    "lad": {"odds_ratios", "predict individual", "boxcox"},
+}
+NO_PICTURE = {"test", "anova", "explain"}
+PLOTS = (
+    "fit coefficients diagnostics residuals predictors scale_location histogram qq calibration "
+    "added_variable partial_residual response pairs influence spread lineup"
+)
+NO_PLOT = {
+    "ols": {"calibration"},
+    "lad": {"calibration"},
+    "logit": {"scale_location", "histogram", "qq", "spread", "lineup"},
+}
+
+
+def fitted(name, **roles):
+    return getattr(sw, name)(
+        f"{'event' if name == 'logit' else 'y'} ~ x + g", pd.DataFrame(table(150)), **roles
+    )
+
+
+def test_the_table_of_calls_is_complete():
+    public = {name for name, value in vars(sw.Model).items() if callable(value) and name[0] != "_"}
+    assert public - set(CALLS) == {"describe", "records", "plot", "report"}
+
+
+@pytest.mark.parametrize(
+    "roles", [{}, {"cluster": "cluster", "weights": "weight"}], ids=["plain", "clustered"]
+)
+@pytest.mark.parametrize("name", DOES_NOT_APPLY)
+def test_every_method(name, roles, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    model = fitted(name, **roles)
+    before = str(model)
+    for method, call in CALLS.items():
+        if method in DOES_NOT_APPLY[name]:
+            with pytest.raises(sw.SlopewiseError, match="Use "):
+                call(model)
+            continue
+        result = call(model)
+        if isinstance(result, Result | sw.Model):
+            assert isinstance(result.tidy(), pd.DataFrame), method
+            assert max(map(cell_len, str(result).splitlines())) <= 80, method
+            assert "nan" not in str(result).lower().split(), method
+            assert all([result.to_markdown(), result.to_latex(), result.to_html()]), method
+            assert str(pickle.loads(pickle.dumps(result))) == str(result), method
+            if method not in NO_PICTURE and not roles:
+                assert result.plot().axes, method
+        else:
+            assert len(result), method
+    assert str(model) == before
+
+
+@pytest.mark.parametrize("name", DOES_NOT_APPLY)
+def test_every_plot(name):
+    model, settings = fitted(name), dict(mpl.rcParams)
+    for kind in PLOTS.split():
+        if kind in NO_PLOT[name]:
+            with pytest.raises(sw.SlopewiseError):
+                model.plot(kind)
+        else:
+            assert model.plot(kind).axes[0].has_data(), kind
+    ax = Figure().subplots()
+    assert model.plot("residuals", ax=ax) is ax.figure
+    assert dict(mpl.rcParams) == settings
+
+
+def test_a_line_up_hides_the_real_residuals_at_its_answer():
+    model = fitted("ols")
+    figure = model.plot("lineup", seed=4)
+    shown = figure.axes[figure.answer - 1].lines[1].get_ydata()
+    assert shown == pytest.approx(model.augment()["residual"].to_numpy())
+
+
+def test_threads_get_equal_results_and_global_state_is_left_alone():
+    model = sw.ols("y ~ x + g", table(20_000))
+    model.bootstrap(reps=99)
+
+    def state():
+        threads = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+        return threads, np.random.get_state()[1].tolist(), list(warnings.filters)  # noqa: NPY002
+
+    before = state()
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: model.bootstrap(reps=400, seed=1).tidy(), range(4)))
+    assert all(result.equals(results[0]) for result in results)
+    assert state() == before
+
+
+def test_pandas_and_arrow_are_not_needed(tmp_path):
+    script = (
+        "import sys; sys.modules.update(pandas=None, pyarrow=None); import slopewise as sw;"
+        "m = sw.ols('food ~ income', sw.datasets.path('engel')); str(m);"
+        "assert not {'numba', 'matplotlib', 'scipy.stats'} & set(sys.modules);"
+        "m.report('r.html', reps=99)"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert (tmp_path / "r.html").exists()

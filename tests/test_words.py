@@ -1,0 +1,143 @@
+"""Each sentence against the numbers that it quotes."""
+
+import re
+
+import numpy as np
+import pytest
+from made_up import table
+
+import slopewise as sw
+from slopewise.document.formats import interval, number, p_value, percent
+
+
+@pytest.fixture(scope="module")
+def meals():
+    random = np.random.default_rng(1)
+    bill, day = random.uniform(5, 60, 400), random.choice(["fri", "sat"], 400)
+    tip = (1 + 0.15 * bill + (day == "sat") * 0.05 * bill) * random.lognormal(0, 0.15, 400)
+    return {
+        "bill": bill,
+        "tip": tip,
+        "day": day,
+        "big": tip + random.normal(size=400) > 7,
+        "noise": random.normal(size=400),
+        "who": [f"p{k}" for k in range(400)],
+    }
+
+
+def first(model, **options):
+    return model.explain(**options).sentences[0]
+
+
+def test_a_slope_is_given_for_a_sensible_step_in_the_users_units(meals):
+    model = sw.ols("tip ~ bill", meals)
+    row = model.tidy().row(1, named=True)
+    size, low, high = (f"${number(10 * row[key])}" for key in ("estimate", "conf_low", "conf_high"))
+    said = first(model, units={"bill": "$", "tip": "$"}, labels={"bill": "the bill"})
+    assert said == (
+        f"Each extra $10 of the bill goes with a mean tip that is {size} higher (95% interval "
+        f"{low} to {high})."
+    )
+
+
+def test_logs_on_either_side(meals):
+    model = sw.ols("log(tip) ~ bill", meals)
+    assert f"{100 * np.expm1(10 * model.params['bill']):.1f}% higher" in first(model)
+    model = sw.ols("tip ~ log(bill)", meals)
+    assert (
+        "Each doubling of bill goes with a mean tip that is "
+        f"{np.log(2) * model.params['log(bill)']:.2f}" in first(model)
+    )
+    model = sw.ols("log10(tip) ~ log(bill)", meals)
+    assert f"{100 * (10 ** (np.log(2) * model.params['log(bill)']) - 1):.1f}% higher" in first(
+        model
+    )
+
+
+def test_another_transform_is_said_in_the_original_units(meals):
+    said = first(sw.ols("sqrt(tip) ~ bill", meals))
+    assert float(re.search(r"mean tip that is ([\d.]+) higher", said)[1]) == pytest.approx(
+        1.75, rel=0.15
+    )
+
+
+def test_factors_name_their_reference(meals):
+    model = sw.ols('tip ~ C(day, ref="sat") + bill', meals)
+    assert (
+        "day being fri rather than sat goes with a mean tip that is "
+        f"{number(-list(model.params.values())[1])} lower" in first(model)
+    )
+    assert "other terms held fixed" in model.explain()
+
+
+def test_curves_and_interactions_get_no_single_slope(meals):
+    model = sw.ols("tip ~ poly(bill, 2)", meals)
+    low, high = map(float, re.search(r"from ([\d.]+) to ([\d.]+) goes", first(model)).groups())
+    assert number(np.diff(model.predict({"bill": [low, high]})["estimate"])[0]) in first(model)
+    model = sw.ols("tip ~ bill * day", meals)
+    slope = model.params["bill"] + model.params["bill:day[T.sat]"]
+    assert (
+        "Where day is sat, each increase of 10 in bill goes with a mean tip that is "
+        f"{number(10 * slope)}" in model.explain()
+    )
+
+
+def test_odds_and_quantiles(meals):
+    model = sw.logit("big ~ bill", meals)
+    assert f"{number(np.exp(10 * model.params['bill']))} times the odds that big is True" in first(
+        model
+    )
+    assert "90% quantile of tip" in first(sw.lad("tip ~ bill", meals, quantile=0.9))
+
+
+def test_no_causes_and_no_absence_of_effect(meals):
+    text = " ".join(sw.ols("tip ~ bill + noise", meals).explain().sentences)
+    assert "no clear difference" in text
+    assert not re.search(r"no effect|leads to|increases|affects|causes [^:]", text)
+    said = sw.ols("tip ~ day + bill", meals).explain(
+        randomized="day", random_sample=True, population="our diners"
+    )
+    assert "leads to" in said.sentences[0]
+    assert "leads to" not in said.sentences[1]
+    assert "apply to our diners" in said
+
+
+def test_the_intercept_is_read_only_where_zero_is_in_the_data(meals):
+    assert "bill of 0 lies outside the data" in sw.ols("tip ~ bill", meals).explain()
+    model = sw.ols("tip ~ noise", meals)
+    assert (
+        f"Where noise is 0, the mean tip is {number(model.params['Intercept'])}" in model.explain()
+    )
+
+
+def test_a_named_row(meals):
+    model = sw.ols("tip ~ bill", meals)
+    residual = model.augment()["residual"][7]
+    way = "underestimates" if residual > 0 else "overestimates"
+    assert f"For p7 the model {way} tip by {number(abs(residual), 4)}" in model.explain(
+        row="p7", label="who"
+    )
+
+
+def test_a_slope_that_changes_with_its_company():
+    data = table(300)
+    data["proxy"] = data["w"] + 0.3 * data["weight"]
+    data["y"] = data["y"] + 5 * data["w"]
+    alone = sw.ols("y ~ proxy", data).params["proxy"]
+    assert (
+        f"On its own, proxy has a slope of {number(alone)}"
+        in sw.ols("y ~ proxy + w", data).explain()
+    )
+
+
+def test_number_formats():
+    assert [number(v) for v in (0.0001234, 1234567.8, -0.99996, 1e-9, 0)] == [
+        "0.000123",
+        "1,234,568",
+        "-1.00",
+        "1.00e-09",
+        "0",
+    ]
+    assert [p_value(p) for p in (0.0, 0.04996, 0.5)] == ["<0.0001", "0.0500", "0.500"]
+    assert [percent(share) for share in (0.0002, 0.9996, 0.5)] == ["0.02%", "99.96%", "50%"]
+    assert interval((2000.01, 2000.03)) == "2,000.010 to 2,000.030"
