@@ -304,6 +304,9 @@ def test_a_flawed_column_is_refused(save, cells, message):
         (CLEAN.replace("3.5,west", "3,5,,west"), "Row 4 of .* more cells"),
         (text(",", lambda v: repr(v).replace(".", ",")), "Row 2 of .* more cells"),
         (text(" ").replace("3.5 ", ""), "Row 4 of .* fewer cells"),
+        ("y x g\n1 2 New York\n5 3 San Jose\n", "Row 2 of .* more cells"),
+        ("y\tx\tg\n1\t2\ta\t7\n5\t3\tb\t8\n", "Row 2 of .* more cells"),
+        ('y,x,g\n"1","2","a","7"\n"2","3","b","8"\n', "Row 2 of .* more cells"),
         (CLEAN.replace("west", '"west'), "not closed in row 4"),
         (CLEAN.replace("3.5", "inf"), "infinite value inf in row 4"),
     ],
@@ -331,6 +334,26 @@ def test_a_last_row_of_data_stays(save, last):
     names = {"Max": "abcde", "Average": "ababa", "Total": ["a", "Total", "a", "b", "b"]}[last]
     content = "k,y\n" + "".join(f"{k},{y}\n" for y, k in enumerate([*names, last]))
     assert len(values(save(content), "y")) == 6
+
+
+@pytest.mark.parametrize("name", ["ID:{}", "Re: item {}", "# {}", "Note: {}"])
+def test_names_that_look_like_notes_stay(save, name):
+    content = "k,g,y\n" + "".join(f"{name.format(y)},a,{y}\n" for y in range(9))
+    assert values(save(content), "y") == list(range(9))
+
+
+def test_a_few_numbers_among_words_warn(save):
+    path = save("y,x\n1,ND\n2,ND\n4,ND\n3,1.5\n5,2.5\n")
+    assert "numbers such as 1.5 with text such as 'ND'" in cautions(design_of("y ~ x", path))
+
+
+@pytest.mark.parametrize(("last", "read"), [("Z", "Z"), ("ID 7", "id 7"), ("id 7.", "id 7")])
+def test_very_many_labels_follow_the_same_rules(save, last, read):
+    names = [f"id {k}" for k in range(1500)] * 2
+    path = save(column_of(*names, "", last))
+    assert values(path, "v") == [*names, None, read]
+    levels = files.open_table(path, ["v"]).column("v").levels
+    assert levels == sorted(levels, key=str.casefold)
 
 
 def test_paths_that_cannot_be_read(save, tmp_path):

@@ -140,7 +140,7 @@ def _from_sheet(cells: SheetCells, use: Use, place: Place, dialect: Dialect) -> 
     text = cells.unambiguous() if cells.numbers.count() else cells.text
     if column := _measurements(text, use, place, dialect):
         return sheet_times(column, place)
-    return _from_words(cells.text, use, place, dialect)
+    return _words_after_all(cells.text, use, place, dialect)
 
 
 def _from_text(cells: pl.Series, use: Use, place: Place, dialect: Dialect) -> Column:
@@ -149,7 +149,23 @@ def _from_text(cells: pl.Series, use: Use, place: Place, dialect: Dialect) -> Co
     column = _measurements(cells, use, place, dialect)
     if column and use == "natural" and not dialect.from_file and not column.is_date:
         return _numbers_kept_as_text(cells, column, place)
-    return column or _from_words(cells, use, place, dialect)
+    return column or _words_after_all(cells, use, place, dialect)
+
+
+def _words_after_all(cells: pl.Series, use: Use, place: Place, dialect: Dialect) -> Labels:
+    """Measurements that are mostly "ND" or "<5" become a factor, which the user may not expect."""
+    labels = _from_words(cells, use, place, dialect)
+    is_number = (
+        plain_numbers(pl.Series(labels.levels, dtype=pl.String)).is_finite().fill_null(False)
+    )
+    if not 1 < is_number.sum() < len(is_number):
+        return labels
+    number, word = (labels.levels[rows.arg_true()[0]] for rows in (is_number, ~is_number))
+    notice = Caution(
+        f"{place.name} mixes numbers such as {number} with text such as {quoted(word)}, so each "
+        f"value is a level. Empty those cells to get one slope, or write C({place.column})."
+    )
+    return replace(labels, notices=(*labels.notices, notice))
 
 
 def _labels_from_text(cells: pl.Series, use: Use, place: Place, dialect: Dialect) -> Labels:

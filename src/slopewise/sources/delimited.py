@@ -134,9 +134,13 @@ def _has_row_names(grid: pl.DataFrame, body: bytes, separator: str, width: int) 
     names = rows.to_series(0)
     if rows.to_series(width).has_nulls() or names.n_unique() < len(names):
         return False
-    if body.startswith(b'"', body.index(b"\n") + 1):
-        return True
-    return separator != "," and not names.str.contains(r"^-?\d+[.,]\d+$").any()
+    start = body.index(b"\n") + 1
+    first_row = body[start : body.find(b"\n", start)]
+    if first_row.startswith(b'"'):
+        return not re.search(rb'[\t;,| ]"-?[\d.]+"', first_row)  # R quotes no numbers
+    counted = names.equals(pl.int_range(1, len(names) + 1, eager=True).cast(pl.String))
+    worded = separator == "\t" and names.str.contains(r"^\p{L}").all()
+    return separator != "," and (counted or worded)
 
 
 def _cell_counts(body: bytes, separator: str) -> pl.Series:

@@ -58,7 +58,7 @@ def stored(values: Any, name: str, *, shared: bool = False) -> Stored:
     if is_from(values, "pandas", "Series", "Index", "Categorical"):
         return _from_pandas(values, name, shared)
     if is_from(values, "pyarrow", "Array", "ChunkedArray"):
-        return _from_arrow(values)
+        return _from_arrow(values, name)
     if isinstance(values, np.ma.MaskedArray):
         values = values.tolist()
     if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
@@ -147,7 +147,7 @@ def _from_pandas(series: Any, name: str, shared: bool) -> Stored:
     if isinstance(dtype, pandas.DatetimeTZDtype):
         return stored(series.dt.tz_convert(None).to_numpy(), name)
     if isinstance(dtype, pandas.ArrowDtype):
-        return _from_arrow(sys.modules["pyarrow"].array(series))
+        return _from_arrow(sys.modules["pyarrow"].array(series), name)
     if dtype.kind == "f":
         return series.to_numpy(
             dtype=f"f{getattr(dtype, 'itemsize', 8)}", na_value=np.nan, copy=True
@@ -157,9 +157,15 @@ def _from_pandas(series: Any, name: str, shared: bool) -> Stored:
     return pl.Series(_from_objects(distinct.tolist(), name)).gather(positions)
 
 
-def _from_arrow(array: Any) -> Stored:
+def _from_arrow(array: Any, name: str) -> Stored:
     if not hasattr(array.type, "ordered"):
-        return pl.Series(array)
+        try:
+            return pl.Series(array)
+        except pl.exceptions.PolarsError:
+            raise SlopewiseError(
+                f"Column {quoted(name)} has the type {array.type}, which is neither numbers nor "
+                "labels. Convert it, or leave it out."
+            ) from None
     whole = array.combine_chunks() if hasattr(array, "chunks") else array
     codes = pl.Series(whole.indices).cast(pl.Int64).fill_null(-1).to_numpy()
     values = whole.dictionary.to_pylist()

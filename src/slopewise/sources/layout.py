@@ -18,7 +18,7 @@ _STATISTIC = re.compile(
 )
 _NUMBER = re.compile(r"\W{0,2}\d[\d.,' eE+-]*\W{0,2}")
 _RULE = r"^(?:[-=_+:`~*]{3,})?$"  # nothing, or a line drawn with signs
-_NOTE = re.compile(r"# |\* ?\w|[^\W\d][^\d:]{0,11}:")
+_NOTE = re.compile(r"# |(sources?|notes?|quelle|key|legend): ", re.I)
 Row = Sequence[str | None]
 
 
@@ -61,9 +61,9 @@ def _is_note(row: Row, after_gap: bool) -> bool:
     cells = _filled(row)
     if len(row) < 2 or not (row[0] or "").strip() or _NUMBER.fullmatch(cells[0]):
         return False
-    if len(cells) == 1 and (after_gap or len(cells[0].split()) > 3):
+    if len(cells) == 1 and (after_gap or len(cells[0].split()) > 3 or ":" in cells[0][:12]):
         return True
-    return bool(_NOTE.match(cells[0])) and not any(map(_NUMBER.fullmatch, cells[1:2]))
+    return bool(_NOTE.match(cells[0])) and not any(map(_NUMBER.fullmatch, cells[1:]))
 
 
 def _adds_up(row: Row, above: pl.DataFrame) -> bool:

@@ -85,10 +85,27 @@ def plain_numbers(cells: pl.Series) -> pl.Series:
     return query.collect(engine="streaming").to_series()  # on all cores
 
 
+def _plain_with_commas(cells: pl.Series, place: Place) -> Numbers | None:
+    """A short cut for what programs write in much of the world: 0,5 and nothing fancier."""
+    if not cells.str.contains(rf"^-?[0-9]+(?:,[0-9]+)?{_EXPONENT}$").all():
+        return None
+    evidence = cells.head(1000).str.contains(r",(?:\d\d?|\d{4,})$").arg_true()
+    if not len(evidence):
+        return None
+    values, row = plain_numbers(cells.str.replace(",", ".", literal=True)), evidence[0]
+    return Numbers(values.to_numpy(), notices=(_example(place, cells[row], values[row]),))
+
+
+def _example(place: Place, cell: str, value: float) -> str:
+    return f"{place.name} was read as numbers: {quoted(cell)} is {number_text(value)}."
+
+
 def read_numbers(
     cells: pl.Series, place: Place, dialect: Dialect, *, wanted: bool
 ) -> Numbers | None:
     """The cells as numbers, or None if they are mostly words. A stray word is an error."""
+    if dialect.decimal != "." and (column := _plain_with_commas(cells, place)):
+        return column
     parts = dissect(cells)
     readable = parts["."].is_not_null() | parts[","].is_not_null()
     found = cells.filter(readable)
@@ -117,11 +134,9 @@ def read_numbers(
     notices: list[str] = []
     if signs:
         row = (parts["unit"] == signs[0]).arg_true()[0]
-        notice = f"{place.name} was read as numbers: {quoted(cells[row])} is {parts[mark][row]:g}."
+        notice = _example(place, cells[row], parts[mark][row])
         notices.append(Caution(notice) if worded else notice)
     elif len(doubtful := _doubtful(cells, parts, mark)):
-        row = doubtful[0]
-        value = number_text(parts[mark][row])
-        notices.append(f"{place.name} was read as numbers: {quoted(cells[row])} is {value}.")
+        notices.append(_example(place, cells[doubtful[0]], parts[mark][doubtful[0]]))
     values = parts[mark].fill_null(np.nan).to_numpy()
     return Numbers(values, unit="".join(signs), notices=tuple(notices))

@@ -70,6 +70,8 @@ class Table:
             hint = suggestion(name, self.names, "columns")
             if spaced := [n for n in self._key_of if n.startswith(name) and not n.isidentifier()]:
                 hint = f"Did you mean `{spaced[0]}`? Such names need backticks in a formula."
+            if name in getattr(self.index, "names", ()):
+                hint = "It is in the index: pass data.reset_index()."
             raise SlopewiseError(f"There is no column {quoted(name)}. {hint}")
         if len(found) > 1 or found[0] in self._repeated:
             raise SlopewiseError(
@@ -130,7 +132,11 @@ class Table:
 
 def table_in_memory(data: Any) -> Table:
     if isinstance(data, pl.LazyFrame):
-        data = data.collect()
+        try:
+            data = data.collect()
+        except (OSError, pl.exceptions.PolarsError) as error:
+            reason = str(error).partition("\n")[0]
+            raise SlopewiseError(f"Cannot collect the LazyFrame: {reason}.") from error
     if isinstance(data, pl.DataFrame):
         return Table(data.clone(), data.columns, data.height)
     if is_from(data, "pandas", "DataFrame"):

@@ -98,6 +98,20 @@ def _merge(
     return names, [Caution(f"{notice} To keep them apart, {keep}.")]
 
 
+def _plain_identifiers(codes: Array, levels: list[str]) -> Labels | None:
+    """A short cut for very many levels, when none of them needs merging or trimming."""
+    spellings = pl.Series(levels, dtype=pl.String)
+    keys = spellings.str.to_lowercase()
+    plain = spellings.str.contains(
+        r"^(?:[!-~]+ )*[!-~]*[!-\-/-~]$"
+    ).all()  # ASCII, with no closing stop
+    special = keys.is_in([*_MISSING_WORDS, *_DOUBTFUL_WORDS]).any()
+    if special or not plain or keys.n_unique() < len(keys):
+        return None
+    order = keys.arg_sort().to_numpy()
+    return Labels(np.append(np.argsort(order), -1)[codes], spellings.gather(order).to_list())
+
+
 def read_labels(
     codes: Array,
     levels: list[str],
@@ -108,6 +122,8 @@ def read_labels(
     verbatim: bool,
 ) -> Labels:
     """Merge spellings of one level. Declared levels keep their order; others are sorted."""
+    if len(levels) > 1000 and not declared and (identifiers := _plain_identifiers(codes, levels)):
+        return identifiers
     missing, notices = (set(), []) if declared else _missing_words(levels, place, from_file)
     spellings: dict[str, list[int]] = defaultdict(list)
     for position, level in enumerate(levels):
