@@ -122,7 +122,7 @@ def test_prediction_intervals_cover_in_each_fifth(kind, others):
 
 
 @pytest.mark.parametrize("kind", ERRORS)
-@pytest.mark.parametrize(("n", "others"), [(20, 0), (50, 3)])
+@pytest.mark.parametrize(("n", "others"), [(20, 0), (50, 3), (100, 8)])
 def test_prediction_intervals_cover_in_small_samples(kind, n, others):
     assert 0.93 < coverage(kind, n, others, 60).mean() < 0.972
 

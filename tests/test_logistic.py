@@ -92,6 +92,31 @@ def test_separation_is_found_exactly_and_firth_always_converges(seed):
     assert np.all((low < estimate) & (estimate < high))
 
 
+@pytest.mark.parametrize("firth", [False, True])
+@pytest.mark.parametrize("seed", range(8))
+def test_profile_bounds_despite_far_out_rows(seed, firth):
+    random = np.random.default_rng(seed)
+    x, z = random.lognormal(0, 3, 40), random.normal(size=40)
+    y = random.random(40) < special.expit(z + np.log(x) - 1)
+    model = sw.logit("y ~ x + z", {"y": y, "x": x, "z": z}, firth=firth)
+    columns = np.c_[np.ones(40), x, z]
+
+    def objective(coefficients):
+        linear = columns @ coefficients
+        information = columns.T * (special.expit(linear) * special.expit(-linear)) @ columns
+        deviance = -2 * special.log_expit((2 * y - 1) * linear).sum()
+        return deviance - (np.linalg.slogdet(information)[1] if firth else 0)
+
+    estimates, *ends = bounds(model.tidy(interval="profile")).T
+    for end in ends:
+        least = optimize.minimize(
+            lambda rest, end=end: objective(np.insert(rest, 1, end[1])),
+            estimates[[0, 2]],
+            method="Nelder-Mead",
+        )
+        assert_close(least.fun - objective(estimates), 3.841459, 1e-4)
+
+
 def test_one_overlapping_pair_is_not_separation():
     x = np.r_[np.linspace(-1, 1, 400), -1e-4, 1e-4]
     y = np.r_[x[:400] > 0, True, False]

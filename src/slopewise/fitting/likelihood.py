@@ -1,5 +1,6 @@
 """The logistic likelihood, with or without Firth's penalty, and its maximum on a subspace."""
 
+import contextlib
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,6 +9,8 @@ from slopewise.design.blocks import Block, Role
 from slopewise.design.design import Design
 from slopewise.numerics import Array
 from slopewise.numerics.factorisation import Basis, column_dots
+
+_PENALTY_WORK = 2e7  # rows x rank^3 up to which the penalty's own curvature is worked out
 
 
 def logistic_parts(linear: Array, response: Array) -> tuple[Array, Array, Array]:
@@ -31,7 +34,13 @@ class State:
     objective: float  # the deviance less any penalty
     score: Array
     curvature: Array
+    penalised_curvature: Array | None = None  # made positive; None if there is none or it is costly
     converged: bool = False
+
+    @property
+    def steering(self) -> Array:
+        """The curvature that Newton's steps use."""
+        return self.curvature if self.penalised_curvature is None else self.penalised_curvature
 
 
 @dataclass(frozen=True)
@@ -66,52 +75,74 @@ class Likelihood:
             score, curvature = score @ whitening, whitening.T @ curvature @ whitening
         if not self.firth:
             return State(point, deviance, deviance, score, curvature)
-        sign, log_determinant = np.linalg.slogdet(curvature)
-        if sign <= 0:
+        try:
+            lower = np.linalg.cholesky(curvature)
+        except np.linalg.LinAlgError:
             return State(point, deviance, np.inf, score, curvature)
-        inverse = np.linalg.inv(curvature)
+        return self._penalised(State(point, deviance, deviance, score, curvature), lower)
 
-        def adjustment(block: Block) -> Array:
-            x, _, own, _ = self._terms(block, point)
-            z = whitening.T @ x
-            return z @ (own * column_dots(inverse @ z, z) * -np.tanh(point @ z / 2) / 2)
+    def _penalised(self, plain: State, lower: Array) -> State:
+        """Add Firth's penalty, the log determinant of the curvature `lower @ lower.T`."""
+        inverse, rank = np.linalg.inv(lower), len(lower)
+        in_full = self.design.n * rank**3 <= _PENALTY_WORK
 
-        return State(
-            point,
-            deviance,
-            deviance - log_determinant,
-            score + self.design.fold(adjustment),
-            curvature,
-        )
+        def step(block: Block) -> tuple[Array, Array | float, Array | float]:
+            x, _, own, _ = self._terms(block, plain.point)
+            z = self.basis.whitening.T @ x
+            u, tilt = inverse @ z, -np.tanh(plain.point @ z / 2)  # the tilt is 1 - 2 p
+            leverage = own * column_dots(u, u)
+            if not in_full:
+                return z @ (leverage * tilt), 0.0, 0.0
+            bend = (z * leverage * (1.5 * tilt**2 - 0.5)) @ z.T
+            squares = (u[:, None] * u).reshape(rank * rank, -1)
+            return z @ (leverage * tilt), bend, (z * own * tilt) @ squares.T
 
-    def maximise(self, start: Array, free: Array | None = None, steps: int | None = None) -> State:
-        """Newton's method with step halving, moving only along the orthonormal rows of `free`.
+        pull, bend, skew = self.design.fold(step)
+        objective = plain.deviance - 2 * float(np.log(lower.diagonal()).sum())
+        state = replace(plain, objective=objective, score=plain.score + pull / 2)
+        if not in_full:
+            return state
+        values, axes = np.linalg.eigh(plain.curvature + (np.inner(skew, skew) - bend) / 2)
+        return replace(state, penalised_curvature=axes * np.abs(values) @ axes.T)
+
+    def maximise(
+        self, start: Array | State, free: Array | None = None, steps: int | None = None
+    ) -> State:
+        """Damped Newton steps, moving only along the orthonormal rows of `free`.
 
         It converges only when the step itself vanishes, which under separation it never does.
         """
-        free = np.eye(len(start)) if free is None else free
-        state, before = self.at(start), None
+        state, before = start if isinstance(start, State) else self.at(start), None
+        free = np.eye(len(state.point)) if free is None else free
         for _ in range(steps or (500 if self.firth else 60)):
-            gradient = free @ state.score
-            try:
-                step = np.linalg.solve(free @ state.curvature @ free.T, gradient) @ free
-            except np.linalg.LinAlgError:
-                break
-            if not np.isfinite(step).all():
-                break
+            curvature, gradient = free @ state.steering @ free.T, free @ state.score
+            step = _solved(curvature, gradient) @ free
             if np.linalg.norm(step) <= 1e-10 * (np.linalg.norm(state.point) + self.design.n**0.5):
                 return replace(state, point=state.point + step, converged=True)
-            if self.firth and before is not None:
+            if self.firth and before is not None and state.penalised_curvature is None:
                 # The step omits the penalty's curvature, so scale it by how the last one fared.
                 moved = state.point - before.point
                 fell = (before.score - state.score) @ moved
                 step *= np.clip(moved @ state.curvature @ moved / fell, 0.2, 3) if fell > 0 else 1.0
-            before = state
+            before, reach = state, 10 * (np.linalg.norm(state.point) + self.design.n**0.5)
             for _ in range(40):
-                state = self.at(before.point + step)
-                if state.objective <= before.objective + 1e-11 * (1 + abs(before.objective)):
-                    break
-                step = step / 2
+                if (length := np.linalg.norm(step)) <= reach:
+                    state = self.at(before.point + step)
+                    if state.objective <= before.objective + 1e-11 * (1 + abs(before.objective)):
+                        break
+                    reach = length
+                # A ridge, unlike halving, also turns the step away from directions that are flat.
+                reach /= 2
+                ridge = np.linalg.norm(gradient) / reach * np.eye(len(free))
+                step = _solved(curvature + ridge, gradient) @ free
             else:
                 return before
         return state
+
+
+def _solved(curvature: Array, gradient: Array) -> Array:
+    """Newton's step, or NaN where the curvature has vanished."""
+    with contextlib.suppress(np.linalg.LinAlgError):
+        if np.abs(step := np.linalg.solve(curvature, gradient)).max(initial=0) < 1e100:
+            return step
+    return np.full(len(gradient), np.nan)

@@ -15,11 +15,13 @@ from slopewise.fitting.separation import refuse_separation
 from slopewise.formula.evaluate import find_level
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import chi2_critical, chi2_p_value
-from slopewise.numerics.factorisation import Basis, complement, orthonormal
+from slopewise.numerics.factorisation import Basis, complement
 from slopewise.sources.columns import number_text
 
 _WARM_UP_ROWS = 30_000
 _STEPS_BEFORE_DOUBT = 14
+_CLEARLY_HIGHER = 2.0  # in deviance
+_HOPELESS_RISE = 20.0  # in deviance, beyond that at a profile bound
 
 
 def with_event(design: Design, event: object) -> Design:
@@ -61,6 +63,20 @@ def _start(likelihood: Likelihood, share: float) -> Array:
     return warm.point if warm.converged and np.linalg.cond(warm.curvature) < 1e8 else start
 
 
+def _higher_peak(penalised: Likelihood, start: Array) -> State:
+    """A far-out row can give Firth's likelihood a second peak, nearer the unpenalised one.
+
+    The first, which `brglm2` finds too, stands unless the second is clearly higher.
+    """
+    first = penalised.maximise(start)
+    plain = replace(penalised, firth=False).maximise(first.point, steps=_STEPS_BEFORE_DOUBT)
+    if plain.deviance > first.deviance - _CLEARLY_HIGHER:
+        return first
+    second = penalised.maximise(plain.point, steps=60)
+    higher = second.converged and second.objective < first.objective - _CLEARLY_HIGHER
+    return second if higher else first
+
+
 def _not_converged() -> SlopewiseError:
     return SlopewiseError(
         "The logistic fit did not converge, so there is no result. Look for extreme values in "
@@ -92,9 +108,11 @@ class Logistic:
             )
         basis = project(design, refine=False)[0].basis
         likelihood = Likelihood(design, basis, self.firth)
-        state = likelihood.maximise(
-            _start(likelihood, share), steps=None if self.firth else _STEPS_BEFORE_DOUBT
-        )
+        start = _start(likelihood, share)
+        if self.firth:
+            state = _higher_peak(likelihood, start)
+        else:
+            state = likelihood.maximise(start, steps=_STEPS_BEFORE_DOUBT)
         if not state.converged and not self.firth:
             refuse_separation(design, basis, state.point)
             state = likelihood.maximise(state.point)
@@ -143,7 +161,7 @@ class Logistic:
     def outcome(self, design: Design, response: str) -> str:
         return f"probability that {design.response.name} is {design.response.levels[1]}"
 
-    def _constrained(self, fit: Fit, start: Array, fixed: Array) -> State:
+    def _constrained(self, fit: Fit, start: Array | State, fixed: Array) -> State:
         free = complement(fixed)
         state = Likelihood(fit.design, fit.basis, self.firth).maximise(start, free)
         if not state.converged and np.linalg.norm(free @ state.score) > 1e-5:
@@ -151,10 +169,14 @@ class Logistic:
         return state
 
     def _without(self, fit: Fit, columns: list[int]) -> State:
-        lost = fit.basis.lost_without(columns)
+        return self._held_at_zero(fit, fit.basis.lost_without(columns))
+
+    def _held_at_zero(self, fit: Fit, lost: Array) -> State:
         projected = fit.effects - fit.effects @ lost.T @ lost
-        far = np.square(lost @ fit.effects).sum() > 25
-        return self._constrained(fit, 0 * projected if far else projected, lost)
+        likelihood = Likelihood(fit.design, fit.basis, self.firth)
+        # Projection can throw a far-out row to the wrong side, and then zero is the better start.
+        starts = map(likelihood.at, (projected, 0 * projected))
+        return self._constrained(fit, min(starts, key=lambda state: state.objective), lost)
 
     def deviance_without(self, fit: Fit, columns: list[int]) -> float:
         # In the fit's own basis the curvature is the identity, so its own penalty is 0.
@@ -187,29 +209,44 @@ class Logistic:
             **criteria(-fit.deviance / 2, fit.rank, fit.n),
         }
 
+    def _bound(self, fit: Fit, unit: Array, target: float) -> float:
+        """How far along `unit` the root of the least deviance's rise reaches `target`.
+
+        Newton's method, kept within a bracket. Each fit starts along the tangent from the last one
+        inside it, and nearer if a far-out row makes that start hopeless.
+        """
+        likelihood = Likelihood(fit.design, fit.basis, self.firth)
+        inside, outside, distance = 0.0, np.inf, target
+        anchor, tangent, free = fit.effects, unit, complement(unit[None])
+        for _ in range(200):
+            start = likelihood.at(anchor + (distance - inside) * tangent)
+            if start.objective > fit.deviance + target**2 + _HOPELESS_RISE:
+                distance = (inside + distance) / 2
+                continue
+            state = self._constrained(fit, start, unit[None])
+            root = max(state.objective - fit.deviance, 1e-12) ** 0.5
+            step = (target - root) * root / max(-float(unit @ state.score), 1e-12)
+            if abs(target - root) < 1e-6 and abs(step) < 1e-3 * distance:
+                return distance + step
+            if root < target:
+                inside, anchor = distance, state.point
+                coupling = free @ state.steering
+                tangent = unit - np.linalg.lstsq(coupling @ free.T, coupling @ unit)[0] @ free
+            else:
+                outside = distance
+            if outside - inside < 1e-10 * distance:  # Firth's profile can jump between two peaks
+                return distance
+            distance += distance if root < 0.01 else min(step, distance)
+            if not inside < distance < outside:
+                distance = (inside + outside) / 2
+        raise _not_converged()
+
     def profile(self, fit: Fit, column: int, level: float) -> tuple[float, float, float, float]:
         """A coefficient's profile-likelihood bounds, and its likelihood-ratio z and p-value."""
-        direction = fit.directions[column]
+        estimate, direction = float(fit.coefficients[column]), fit.directions[column]
         length, target = float(np.linalg.norm(direction)), chi2_critical(level, 1) ** 0.5
-        unit, ends = orthonormal(direction[None]), []
-        for sign in (-1, 1):
-            distance, point = target, fit.effects
-            for _ in range(60):  # Newton's method on the root of the deviance's rise
-                moved = point + unit[0] * (sign * distance - unit[0] @ (point - fit.effects))
-                state = self._constrained(fit, moved, unit)
-                root = max(state.objective - fit.deviance, 1e-12) ** 0.5
-                step = (target - root) * root / max(-sign * float(unit[0] @ state.score), 1e-12)
-                distance, point = (
-                    float(np.clip(distance + step, distance / 2, distance * 2)),
-                    state.point,
-                )
-                if abs(step) < 1e-6:
-                    break
-            ends.append(fit.coefficients[column] + sign * distance * length)
-        rise = max(self._constrained(fit, 0 * fit.effects, unit).objective - fit.deviance, 0.0)
-        return (
-            ends[0],
-            ends[1],
-            float(np.sign(fit.coefficients[column]) * rise**0.5),
-            float(chi2_p_value(rise, 1)),
-        )
+        unit = direction / length
+        below, above = (length * self._bound(fit, side * unit, target) for side in (-1, 1))
+        rise = max(self._held_at_zero(fit, unit[None]).objective - fit.deviance, 0.0)
+        statistic = float(np.sign(estimate) * rise**0.5)
+        return estimate - below, estimate + above, statistic, float(chi2_p_value(rise, 1))

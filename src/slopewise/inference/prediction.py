@@ -78,6 +78,14 @@ def error_quantiles(shape: Array, level: float) -> tuple[float, float]:
     return float(low), float(high)
 
 
+def _spread_parameters(fit: Fit) -> float:
+    """About how many parameters the fitted spread spends; each makes the errors seen look smaller.
+
+    Its penalty relaxes as rows accrue. The constants were set by simulated coverage.
+    """
+    return 1 + min(fit.df_model, 12) * min(0.9 * (1 + fit.n / 40) ** 0.5, 3.0)
+
+
 def _individual_margins(
     estimates: Estimates,
     spread: VarianceFunction | None,
@@ -92,8 +100,7 @@ def _individual_margins(
     sd = spread.sd(block) / np.sqrt(weights)
     low, high = error_quantiles(spread.shape, level)
     middle = float(np.median(spread.shape))
-    # The spread is itself estimated, which matters in small samples.
-    allowance = 1 + (1 + min(fit.df_model, 6)) / (2 * fit.df_residual) * normal_quantile(
+    allowance = 1 + _spread_parameters(fit) / (2 * fit.df_residual) * normal_quantile(
         (1 + level) / 2
     )
     below = np.hypot((middle - low) * sd * allowance, mean_margin) - middle * sd
