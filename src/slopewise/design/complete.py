@@ -18,8 +18,10 @@ from slopewise.sources.table import Chunk, Request, Table
 def _looks_whole(column: Column) -> bool:
     if isinstance(column, Labels):
         return bool(column.codes.min(initial=0) >= 0)
+    if len(column.values) < 10_000:
+        return bool(np.isfinite(column.values).all())
     with np.errstate(all="ignore"):
-        return math.isfinite(column.values.sum())
+        return math.isfinite(column.values.sum())  # needs no array of flags
 
 
 def gaps(chunk: Chunk, table: Table) -> dict[str, Array]:

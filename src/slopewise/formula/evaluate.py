@@ -96,7 +96,8 @@ class Evaluator:
 
     def value(self, node: Node) -> Value:
         if isinstance(node, Name):
-            return self._value(node)
+            column = self.chunk.columns[node.name, "natural"]
+            return column.values if isinstance(column, Numbers) else column
         with np.errstate(all="ignore"):
             value = self._value(node)
         if isinstance(value, np.ndarray):

@@ -24,8 +24,8 @@ class Numbers:
     precision: float = EPSILON  # of the type that the values were stored in
     notices: tuple[str, ...] = ()
 
-    def take(self, rows: slice | Array) -> Self:
-        return replace(self, values=self.values[rows])
+    def take(self, rows: slice | Array) -> "Numbers":
+        return Numbers(self.values[rows], self.unit, self.is_date, self.precision, self.notices)
 
     def missing(self) -> Array:
         return np.isnan(self.values)

@@ -10,6 +10,7 @@ import polars as pl
 from slopewise.errors import Caution, quoted, rows_named
 from slopewise.numerics import Array
 from slopewise.sources.conversion import MISSING_NUMBERS
+from slopewise.sources.numerals import plain_numbers
 
 HEADER_SEARCH_ROWS = 200
 _TOTAL = r"(?:grand |sub-? ?)?(?:totals?|totaal|totale|sum|summe|gesamt)"
@@ -70,7 +71,9 @@ def _adds_up(row: Row, above: pl.DataFrame) -> bool:
     """Whether each number in the row is the sum of its column, which no row of data would be."""
     values = pl.Series(row, dtype=pl.String).str.strip_chars().cast(pl.Float64, strict=False)
     for k in values.is_not_null().arg_true():
-        column = above.to_series(k).str.strip_chars().cast(pl.Float64, strict=False)
+        column = plain_numbers(above.to_series(k))
+        if column.has_nulls():
+            column = plain_numbers(above.to_series(k).str.strip_chars())
         total = float(column.sum())
         if not abs(total - values[k]) < 1e-6 * abs(total) or column.n_unique() < 5:
             return False
