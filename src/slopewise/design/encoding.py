@@ -28,7 +28,7 @@ def levels_in_use(columns: Sequence[Labels]) -> tuple[str, ...]:
     counts = [np.bincount(column.codes, minlength=len(column.levels)) for column in columns]
     if all(column.levels == columns[0].levels for column in columns[1:]):
         return tuple(columns[0].levels[k] for k in np.flatnonzero(np.sum(counts, axis=0)).tolist())
-    used = {column.levels[k] for column, n in zip(columns, counts) for k in np.flatnonzero(n)}
+    used = {column.levels[int(k)] for column, n in zip(columns, counts) for k in np.flatnonzero(n)}
     try:
         return tuple(sorted(used, key=float))
     except ValueError:

@@ -97,7 +97,7 @@ def _texts(cells: list[Any], name: str) -> pl.Series:
         ) from None
 
 
-def _from_objects(cells: list[Any], name: str) -> Stored:
+def _from_objects(cells: list[Any], name: str) -> Array | pl.Series:
     kinds = set(map(type, cells))
     if kinds <= {str, type(None)}:
         return _texts(cells, name)
