@@ -64,7 +64,7 @@ def test_another_transform_is_said_in_the_original_units(meals):
 def test_factors_name_their_reference(meals):
     model = sw.ols('tip ~ C(day, ref="sat") + bill', meals)
     assert (
-        "day being fri rather than sat goes with a mean tip that is "
+        "For day, fri rather than sat goes with a mean tip that is "
         f"{number(-list(model.params.values())[1])} lower" in first(model)
     )
     assert "other terms held fixed" in model.explain()

@@ -1,5 +1,7 @@
 """The `slopewise` command."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -9,6 +11,8 @@ from slopewise.errors import SlopewiseError, SlopewiseWarning
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # collecting during the imports takes a tenth of a short run
+    atexit.register(gc.freeze)  # and so does collecting at exit
     warnings.simplefilter("ignore", SlopewiseWarning)  # the commands print notices themselves
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -23,7 +23,7 @@ from slopewise.fitting.fit import Fit, Rows
 from slopewise.fitting.spread import VarianceFunction, variance_function
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import t_critical
-from slopewise.numerics.factorisation import column_dots, row_dots
+from slopewise.numerics.factorisation import column_dots, dots, row_dots
 from slopewise.numerics.parallel import spans
 
 _AFFORDABLE_WORK = 4e9
@@ -40,7 +40,7 @@ class _Working:
     @classmethod
     def of(cls, fit: Fit, spread: VarianceFunction, plain: Reference) -> "_Working":
         variance = fit.gather(lambda rows: spread.sd(rows.block)) ** 2
-        variance /= variance.mean()
+        variance = variance / variance.mean() if variance.any() else np.ones(fit.n)
         expected = fit.fold(lambda rows: (rows.z * variance[rows.place]) @ rows.z.T)
         return cls(
             fit,
@@ -116,7 +116,7 @@ def adaptive(fit: Fit) -> Covariance:
 
     def step(rows: Rows) -> Array:
         scores = rows.z * (rows.residual * np.sqrt(working.inflation(rows)))
-        return scores @ scores.T
+        return dots(scores, scores)
 
     assert plain.borrowing
     matrix = fit.fold(step) + plain.borrowing.matrix(fit.dispersion)

@@ -39,7 +39,6 @@ class Covariance:
     matrix: Array
     reference: Reference
     notices: tuple[str, ...] = ()
-    coefficient_df: Array | None = None  # of the kept coefficients, if it came at no extra cost
     lags: int | None = None
     borrowing: "Borrowing | None" = None
 

@@ -6,17 +6,18 @@ they scale each row by its whole weight, of which the fit's rows carry only the 
 
 import numpy as np
 
-from slopewise.covariance.base import Covariance, FixedDf
+from slopewise.covariance.base import Borrowing, Covariance, FixedDf, Reference
 from slopewise.covariance.clustered import cluster_count
+from slopewise.covariance.satterthwaite import Satterthwaite
 from slopewise.design.blocks import Role
 from slopewise.errors import SlopewiseError, quoted
 from slopewise.fitting.fit import Fit
-from slopewise.fitting.quantile import minimise, problem, signs, typical_size, untied
+from slopewise.fitting.quantile import minimise, problem, signs, typical_size
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import normal_quantile
 
-_BOOTSTRAP_WORK = 200_000  # rows x rank^2 up to which "robust" resamples
-_BOOTSTRAP_REPS = 400
+# Differences cover better but take two more fits; with many rows the kernel is as good.
+_DIFFERENCE_ROWS = 20_000
 
 
 def _density(x: Array) -> Array:
@@ -67,52 +68,50 @@ def _difference_densities(z: Array, residual: Array, weights: Array, tau: float)
     return apart * 2 * width / np.where(apart, gap, 1.0)
 
 
-def _resampled(z: Array, residual: Array, weights: Array, tau: float, units: Array) -> Array:
-    """The covariance of refits under exponential weights, which never lose a rare level."""
-    from slopewise.numerics.simplex import descend_each  # Numba is slow to import
+def _clustered_meat(fit: Fit, scores: Array) -> Array:
+    if (count := cluster_count(fit)) < 2:
+        raise SlopewiseError(
+            f"The cluster column {quoted(fit.design.specification.cluster)} has one value. "
+            "Leave it out."
+        )
+    sums = np.array([np.bincount(fit.design.whole(Role.CLUSTER), line) for line in scores])
+    return sums @ sums.T * count / (count - 1) * (fit.n - 1) / fit.df_residual
 
-    mass = np.random.default_rng(0).standard_exponential((_BOOTSTRAP_REPS, units.max() + 1))
-    moves = np.empty((_BOOTSTRAP_REPS, len(z)))
-    descend_each(z, untied(residual), np.ascontiguousarray(mass[:, units] * weights), tau, moves)
-    return np.atleast_2d(np.cov(moves[np.isfinite(moves[:, 0])].T))
+
+def _curvature(
+    name: str, z: Array, residual: Array, weights: Array, tau: float
+) -> tuple[Array, str]:
+    """Z' diag(density) Z, and whose estimate of the density it uses."""
+    if name == "nid" or (name != "kernel" and len(residual) <= _DIFFERENCE_ROWS):
+        curvature = (z * (_difference_densities(z, residual, weights, tau) * weights)) @ z.T
+        if np.linalg.cond(curvature) < 1e12:
+            return curvature, "Hendricks-Koenker sandwich"
+        if name == "nid":
+            raise SlopewiseError(
+                "se='nid' finds no density here, as happens with many ties. Use se='robust'."
+            )
+    unit = weights if name == "kernel" else 1.0
+    density = _kernel_densities(residual * unit, tau) * unit
+    return (z * (density * weights)) @ z.T, "Powell kernel sandwich"
 
 
 def quantile_covariance(fit: Fit, name: str) -> Covariance:
     tau: float = fit.estimator.tau  # type: ignore[attr-defined]
     z, residual, weights = problem(fit)
-    df: float = fit.df_residual
+    weighted = fit.design.specification.weights
+    spread = (z * weights**2) @ z.T if weighted else np.eye(fit.rank)
+    reference: Reference = FixedDf(fit.df_residual)
     if name == "classical":
         variance = tau * (1 - tau) * _sparsity(residual * weights, fit.rank, tau) ** 2
-        matrix = variance * np.linalg.inv((z * weights**2) @ z.T)
-        return Covariance(name, "classical", matrix, FixedDf(df))
-    label, meat = "Powell's kernel sandwich", tau * (1 - tau) * (z * weights**2) @ z.T
+        return Covariance(name, "classical", variance * np.linalg.inv(spread), reference)
+    curvature, label = _curvature(name, z, residual, weights, tau)
+    meat = tau * (1 - tau) * spread
     if name == "CR1":
-        count, scores = cluster_count(fit), z * (weights * signs(residual, tau))
-        if count < 2:
-            raise SlopewiseError(
-                f"The cluster column {quoted(fit.design.specification.cluster)} has one value. "
-                "Leave it out."
-            )
-        sums = np.array([np.bincount(fit.design.whole(Role.CLUSTER), line) for line in scores])
-        meat, df = sums @ sums.T * count / (count - 1) * (fit.n - 1) / df, count - 1
-        label += f", {count:,} clusters of {fit.design.specification.cluster}"
-    if name == "nid":
-        label, density = (
-            "Hendricks and Koenker's sandwich",
-            _difference_densities(z, residual, weights, tau),
-        )
-    elif name == "kernel":
-        density = _kernel_densities(residual * weights, tau) * weights
-    else:
-        density = _kernel_densities(residual, tau)
-    curvature = (z * (density * weights)) @ z.T
-    if np.linalg.cond(curvature) > 1e12:
-        raise SlopewiseError(
-            f"se={quoted(name)} finds no density here, as happens with many ties. Use se='robust'."
-        )
-    bread = np.linalg.inv(curvature)
-    matrix = bread @ meat @ bread
-    if name == "robust" and fit.n * fit.rank**2 <= _BOOTSTRAP_WORK:
-        resampled = _resampled(z, residual, weights, tau, np.arange(fit.n))
-        matrix, label = (matrix + resampled) / 2, "mean of kernel and bootstrap covariances"
-    return Covariance(name, label, matrix, FixedDf(df))
+        meat = _clustered_meat(fit, z * (weights * signs(residual, tau)))
+        reference = FixedDf(cluster_count(fit) - 1)
+        label += f", {cluster_count(fit):,} clusters of {fit.design.specification.cluster}"
+    elif name == "robust" and fit.n <= _DIFFERENCE_ROWS:
+        reference = Satterthwaite(fit, Borrowing(np.empty((0, fit.rank)), fit.df_residual))
+        label += " with Bell-McCaffrey df"
+    bread = np.linalg.pinv(curvature, hermitian=True, rcond=0)
+    return Covariance(name, label, bread @ meat @ bread, reference)

@@ -7,6 +7,7 @@ from slopewise.covariance.satterthwaite import Satterthwaite, bracket_sums
 from slopewise.errors import Caution, rows_named
 from slopewise.fitting.fit import FULL_LEVERAGE, Fit, Rows
 from slopewise.numerics import Array
+from slopewise.numerics.factorisation import dots
 
 
 def classical(fit: Fit) -> Covariance:
@@ -50,7 +51,7 @@ def heteroskedastic(fit: Fit, name: str) -> Covariance:
     def step(rows: Rows) -> tuple[Array, Array | float, list[int], list[Array]]:
         scores = rows.z * (rows.residual * np.sqrt(inflation(name, fit, rows)))
         sums = bracket_sums(rows, units) if name == "HC2" else 0.0
-        return scores @ scores.T, sums, *exact_rows(rows)
+        return dots(scores, scores), sums, *exact_rows(rows)
 
     matrix, sums, full, full_rows = fit.fold(step)
     borrowing, notices = borrowing_for(fit, full, full_rows)
@@ -59,8 +60,6 @@ def heteroskedastic(fit: Fit, name: str) -> Covariance:
         return Covariance(
             name, name, matrix, FixedDf(fit.reference_df), notices, borrowing=borrowing
         )
-    reference = Satterthwaite(fit, borrowing)
-    df = reference.df(units, np.asarray(sums))
-    return Covariance(
-        name, "HC2 with Bell-McCaffrey df", matrix, reference, notices, df, borrowing=borrowing
-    )
+    reference = Satterthwaite(fit, borrowing, (units, np.asarray(sums)))
+    label = "HC2 with Bell-McCaffrey df"
+    return Covariance(name, label, matrix, reference, notices, borrowing=borrowing)

@@ -16,7 +16,7 @@ import numpy as np
 from slopewise.covariance.base import Borrowing, direction_pairs, hotelling, unit_rows
 from slopewise.fitting.fit import Fit, Rows
 from slopewise.numerics import Array
-from slopewise.numerics.factorisation import column_dots, row_dots
+from slopewise.numerics.factorisation import column_dots, dots, row_dots
 from slopewise.numerics.parallel import spans
 
 Weigh = Callable[[Rows, Array | slice], Array]  # w for some of the directions, one to a row
@@ -32,7 +32,7 @@ def bracket_sums(rows: Rows, units: Array) -> Array:
     fourth = units @ rows.z
     fourth *= fourth
     fourth *= fourth
-    return _bracket_weights(rows) @ fourth.T
+    return dots(_bracket_weights(rows), fourth)
 
 
 def _bracket_weights(rows: Rows) -> Array:
@@ -44,10 +44,13 @@ def _bracket_weights(rows: Rows) -> Array:
 class Satterthwaite:
     fit: Fit
     borrowing: Borrowing
+    known: tuple[Array, Array] | None = None  # directions whose `bracket_sums` are at hand
 
-    def df(self, directions: Array, sums: Array | None = None) -> Array:
+    def df(self, directions: Array) -> Array:
         units = unit_rows(directions)
-        if sums is None:
+        if self.known and np.array_equal(units, self.known[0]):
+            sums = self.known[1]
+        else:
             parts = spans(len(units), 256)
             sums = self.fit.fold(
                 lambda rows: np.hstack([bracket_sums(rows, units[p]) for p in parts])

@@ -39,11 +39,11 @@ def newey_west(fit: Fit, lags: int | None) -> Covariance:
     places, count = periods(fit)
     scores = fit.sums_by(places, lambda rows: rows.z * rows.residual)
     order = f"in order of {fit.design.specification.time}"
+    borrowing, notices = borrowing_for(fit, *fit.fold(exact_rows))
     if lags is not None:
         lags = whole_number("lags", lags, 0, count - 1)
         df = fit.reference_df if count == fit.n else min(fit.reference_df, count - 1)
         label = f"HAC (Newey-West), {lags} lags {order}"
-        borrowing, notices = borrowing_for(fit, *fit.fold(exact_rows))
         matrix = _bartlett(scores, lags) + borrowing.matrix(fit.dispersion)
         return Covariance(
             "HAC", label, matrix, FixedDf(df), notices, lags=lags, borrowing=borrowing
@@ -62,4 +62,5 @@ def newey_west(fit: Fit, lags: int | None) -> Covariance:
     slowest = float(persistence.max())
     df = 1 / ((chosen + 1) / (1.5 * count) + max(2 * slowest / (1 - slowest), 0) / count)
     label = f"HAC (prewhitened Newey-West), {chosen} lags {order}"
-    return Covariance("HAC", label, matrix, FixedDf(max(df, 2.0)))
+    matrix += borrowing.matrix(fit.dispersion)
+    return Covariance("HAC", label, matrix, FixedDf(max(df, 2.0)), notices, borrowing=borrowing)

@@ -13,6 +13,8 @@ from slopewise.formula.syntax import Node
 from slopewise.formula.terms import INTERCEPT, MAX_COEFFICIENTS, Formula, Term
 from slopewise.numerics import Array
 
+_ONE: Array = np.ones((1, 1))
+
 
 @dataclass(frozen=True)
 class Variable:
@@ -54,19 +56,29 @@ class Coding:
     names: tuple[str, ...]
     spans: Mapping[Term, slice]
 
-    def matrix(self, values: Mapping[Any, Array], rows: slice, last: Array | None = None) -> Array:
-        """The design's columns as rows, in a new array, with `last` below them if given."""
-        size = rows.stop - rows.start
-        pieces = []
+    def matrix(
+        self,
+        values: Mapping[Any, Array],
+        rows: slice,
+        last: Array | None = None,
+        shift: Array | None = None,
+    ) -> Array:
+        """The design's columns as rows of a new array, then `last` if given, less any `shift`."""
+        size, at = rows.stop - rows.start, 0
+        out = np.empty((len(self.names) + (last is not None), size))
+        less = (np.zeros(len(out)) if shift is None else shift)[:, None]
         for product in self.products:
-            piece = None
+            piece = _ONE
             for variable, full in product:
                 part = variable.columns(values[variable.name][..., rows], full)
-                if piece is not None:
+                if piece is not _ONE:
                     part = (part[:, None] * piece).reshape(len(part) * len(piece), size)
                 piece = part
-            pieces.append(np.ones((1, size)) if piece is None else piece)
-        return np.concatenate(pieces if last is None else [*pieces, last[None]])
+            np.subtract(piece, less[at : at + len(piece)], out=out[at : at + len(piece)])
+            at += len(piece)
+        if last is not None:
+            np.subtract(last, less[-1], out=out[-1])
+        return out
 
 
 def _codings(factors: Sequence[str], spanned: set[frozenset[str]]) -> list[dict[str, bool]]:

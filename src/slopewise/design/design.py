@@ -79,6 +79,21 @@ class Design:
         parts = [values[key] for values in self.chunks]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
+    def all_rows(self) -> Block:
+        return join([Block.of(values) for values in self.chunks])
+
+    def collect(self, width: int, step: Callable[[Block], Sequence[Array] | Array]) -> Array:
+        """`width` values for every row, each block written straight into its place."""
+        out = np.empty((width, self.n))
+
+        def fill(block: Block) -> None:
+            for line, values in zip(out, step(block)):
+                line[block.start : block.start + block.size] = values
+
+        for _ in map_ordered(fill, self.blocks()):
+            pass
+        return out
+
     def take(self, rows: Array) -> Block:
         """The given kept rows, which must be in rising order."""
         pieces, start = [], 0
@@ -97,10 +112,17 @@ class Design:
         positions = self.whole(Role.POSITION)
         return self.table.row_labels(positions if rows is None else positions[rows])
 
-    def matrix(self, block: Block, *, with_response: bool = False) -> Array:
-        """The block's design matrix, transposed: one row for each coefficient."""
+    def matrix(
+        self, block: Block, shift: Array | None = None, *, with_response: bool = False
+    ) -> Array:
+        """The block's design matrix, less any `shift`, with a row for each coefficient."""
         response = block[Role.RESPONSE] if with_response else None
-        return self.coding.matrix(block.values, block.rows, response)
+        return self.coding.matrix(block.values, block.rows, response, shift)
+
+    def levels(self, request: Request) -> Sequence[str]:
+        """A raw column's levels; none if it holds numbers."""
+        column = self.encoding.columns[request]
+        return column.levels if isinstance(column, Labels) else ()
 
     def columns_of(self, terms: Sequence[Term]) -> list[int]:
         return [k for term in terms for k in range(len(self.names))[self.coding.spans[term]]]

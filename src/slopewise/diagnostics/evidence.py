@@ -14,6 +14,7 @@ from slopewise.numerics.distributions import (
     normal_quantile,
     ratio,
 )
+from slopewise.numerics.factorisation import dots
 
 _WHITE_WORK = 4e9
 
@@ -25,7 +26,7 @@ def _explained(
 
     def step(rows: Rows) -> Array:
         table = np.vstack(lines(rows))
-        return table @ table.T
+        return dots(table, table)
 
     return _from_products(fit.fold(step), first)
 

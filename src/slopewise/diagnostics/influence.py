@@ -31,6 +31,7 @@ from slopewise.sources.frames import Library, Records, to_frame
 
 Out = TypeVar("Out")
 _MOST_LISTED, _MOST_PRINTED, _MOST_FLIPS = 200, 10, 20
+_PRINTED_FLIP_WORK = 2e7  # past this, the search runs only on request
 
 
 def _once(method: Callable[["Influence"], Out]) -> Callable[["Influence"], Out]:
@@ -218,6 +219,10 @@ class Influence(Result):
 
     def flip_sentences(self) -> list[str]:
         fit, sentences = self.fit, []
+        if fit.n * fit.rank**2 * fit.estimator.refit_cost > _PRINTED_FLIP_WORK:
+            return [
+                "influence().flips() finds rows whose removal changes a sign or a significance."
+            ]
         for k in dict.fromkeys(flip.column for flip in self.flip_sets()):
             words = {"sign": "reverses its sign", "significance": "changes its significance"}
             parts = [

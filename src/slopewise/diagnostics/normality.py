@@ -55,7 +55,9 @@ def normality(estimates: Estimates, rows: Rows, shape: Array, sd: Array) -> Find
     misshapen = p_value < 0.02 and (abs(skewness) >= 0.6 or kurtosis >= 2.5 or kurtosis <= -1.3)
     verdict = graded(slopes_at_risk or piled >= 0.2, misshapen or piled)
     if verdict == "no_concern":
-        size = "The residuals are near enough to a normal shape for intervals and predictions."
+        size = "the residuals are near enough to a normal shape for intervals and predictions."
+        hidden = abs(measures[0].value) >= 0.6 or measures[1].value >= 2.5
+        size = f"Apart from any curve or changing spread, {size}" if hidden else size.capitalize()
         return Finding("normality", verdict, size, measures=measures)
     if not misshapen:
         remedy = "A median fit is less affected:"

@@ -243,32 +243,35 @@ def _flip(estimates: Estimates, k: int, change: str, push: Array, needed: float)
     best = np.argpartition(-push, limit - 1)[:limit]
     best = best[np.argsort(-push[best])]
     progress = np.cumsum(push[best])
-    small = fit.n * fit.rank <= 200_000
+    small = fit.n * fit.rank**2 <= 2_000_000
     if not progress[-1] >= needed * (
         0.3 if small else 0.9
     ):  # rows can add up to more than their sum
         return None
-    refits: dict[int, Inferred] = {}
+    own_row, refits = np.eye(1, len(fit.coefficients), k), {}
 
     def flips(count: int) -> bool:
         try:
-            refits[count] = found = _comparable(fit, refit_without(estimates, best[:count]))
+            after = refit_without(estimates, best[:count])
         except SlopewiseError:
             return False
+        if after.fit.rank < fit.rank and not after.fit.basis.estimable(own_row)[0]:
+            return False
+        one = (
+            after.coefficients.take(np.array([k]))
+            if after.profiles
+            else after.combinations(own_row)
+        )
+        refits[count] = one
         if change == "sign":
-            return bool(found.estimate[k] * own.estimate[k] < 0)
-        return bool(np.isfinite(found.estimate[k]) and conclusions(found)[k] != conclusions(own)[k])
+            return bool(one.estimate[0] * own.estimate[k] < 0)
+        return bool(conclusions(one)[0] != conclusions(own)[k])
 
-    count = _fewest(flips, min(int(np.sum(progress < needed)) + 1, limit), limit, 8 if small else 0)
-    if count is None:
+    guess = min(int(np.sum(progress < needed)) + 1, limit)
+    if (count := _fewest(flips, guess, limit, 8 if small else 0)) is None:
         return None
-    return Flip(
-        k,
-        change,
-        np.sort(best[:count]),
-        float(refits[count].estimate[k]),
-        float(refits[count].p_value[k]),
-    )
+    found = refits[count]
+    return Flip(k, change, np.sort(best[:count]), float(found.estimate[0]), float(found.p_value[0]))
 
 
 def find_flips(estimates: Estimates, columns: Array) -> list[Flip]:

@@ -12,6 +12,7 @@ from slopewise.diagnostics.linearity import dependent_units
 from slopewise.document import formats
 from slopewise.document.blocks import Column, Document, Paragraph, Table
 from slopewise.document.charts import Band, Chart, Mark, Panel, Points
+from slopewise.errors import SlopewiseError
 from slopewise.fitting.fit import Fit, Rows
 from slopewise.fitting.spread import VarianceFunction, spread_columns
 from slopewise.inference.estimates import Estimates
@@ -136,6 +137,8 @@ class FittedSpread(Result):
     @classmethod
     def of(cls, spread: VarianceFunction) -> "FittedSpread":
         fit = spread.fit
+        if fit.exact:
+            raise SlopewiseError("The fit is perfect, so there is no spread. Check the formula.")
         fitted, residual, sd = fit.gather(
             lambda rows: np.array(
                 [
@@ -152,7 +155,7 @@ class FittedSpread(Result):
             "row": self.fit.design.row_labels(),
             "fitted": self.fitted,
             "sigma": self.sd,
-            "weight": np.mean(self.sd**2) / self.sd**2,
+            "weight": ratio(np.mean(self.sd**2), self.sd**2),
         }
 
     def weights_by_position(self) -> Array:

@@ -67,12 +67,12 @@ def _draw_points(axes: Any, mark: Points, colour: str) -> Any:
         rasterized=count > 400,
     )
     middle = np.mean(axes.dataLim.intervalx)
-    for order, (name, x, y) in enumerate(zip(mark.names, mark.x, mark.y)):
+    for name, x, y in zip(mark.names, mark.x, mark.y):
         left = x > middle
         axes.annotate(
             _fitted(name, 20),
             (x, y),
-            (-5 if left else 5, 1 if order % 2 else -7),
+            (-5 if left else 5, -2.5),
             textcoords="offset points",
             ha="right" if left else "left",
             fontsize=7.5,

@@ -61,7 +61,7 @@ def level(share: float) -> str:
 
 def interval(bounds: tuple[float, float]) -> str:
     """Both ends, with enough figures to tell them apart."""
-    low, high = bounds
+    low, high = map(float, bounds)
     if math.isnan(low) or math.isnan(high):
         return "n/a"
     digits = 3

@@ -8,7 +8,13 @@ from slopewise.design.blocks import Block, Role
 from slopewise.design.design import Design
 from slopewise.errors import Caution, SlopewiseError, counted, listing, quoted
 from slopewise.numerics import Array, factorisation
-from slopewise.numerics.factorisation import EPSILON, Basis, Solution
+from slopewise.numerics.factorisation import (
+    EPSILON,
+    Basis,
+    Solution,
+    cross_products,
+    exact_cross_products,
+)
 from slopewise.sources.columns import Numbers
 
 _SMALL_WORK = 2_000_000  # rows x columns^2 up to which refining to the last digit is free
@@ -36,11 +42,12 @@ def project(design: Design, *, refine: bool = True) -> tuple[Solution, float]:
 
     def fold(transform: Array | None, exact: bool) -> Array:
         def step(block: Block) -> Array:
-            values = design.matrix(block, with_response=True)
             with np.errstate(over="ignore", invalid="ignore"):
-                return factorisation.cross_products(
-                    values, shift, block.root_weights, transform, exact
-                )
+                if exact and transform is not None:
+                    raw = design.matrix(block, with_response=True)
+                    return exact_cross_products(raw, shift, block.root_weights, transform)
+                shifted = design.matrix(block, shift, with_response=True)
+                return cross_products(shifted, block.root_weights, transform)
 
         gram = design.fold(step)
         if not (fine := gram.diagonal() < 1e150).all():

@@ -174,8 +174,7 @@ class Fit:
         return contrasts[:, 0] * self.offset + shifted @ self.shifted_coefficients
 
     def rows_of(self, block: Block) -> Rows:
-        x = self.design.matrix(block)
-        x -= self.basis.shift[:, None]
+        x = self.design.matrix(block, self.basis.shift)
         z, linear = self.basis.whitening.T @ x, self.shifted_coefficients @ x
         root, residual = self.estimator.working(self, linear, block[Role.RESPONSE] - self.offset)
         if (root_weights := block.root_weights) is not None:
@@ -199,6 +198,16 @@ class Fit:
     def gather(self, step: Callable[[Rows], Array]) -> Array:
         """Values for every row, joined along the last axis."""
         return np.concatenate(list(self.each(step)), axis=-1)
+
+    def whole(self) -> tuple[Array, Array]:
+        """The basis and the residuals of all rows at once."""
+
+        def step(block: Block) -> list[Array]:
+            rows = self.rows_of(block)
+            return [*rows.z, rows.residual]
+
+        both = self.design.collect(self.rank + 1, step)
+        return both[:-1], both[-1]
 
     def sums_by(self, codes: Array, lines: Callable[[Rows], Iterable[Array]]) -> Array:
         """For each row-wise quantity that `lines` gives, its sum over the rows with each code."""

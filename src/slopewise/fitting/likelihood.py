@@ -8,7 +8,7 @@ import numpy as np
 from slopewise.design.blocks import Block, Role
 from slopewise.design.design import Design
 from slopewise.numerics import Array
-from slopewise.numerics.factorisation import Basis, column_dots
+from slopewise.numerics.factorisation import Basis, column_dots, dots
 
 _PENALTY_WORK = 2e7  # rows x rank^3 up to which the penalty's own curvature is worked out
 
@@ -52,8 +52,7 @@ class Likelihood:
     firth: bool
 
     def _terms(self, block: Block, point: Array) -> tuple[Array, Array, Array, Array]:
-        x = self.design.matrix(block)
-        x -= self.basis.shift[:, None]
+        x = self.design.matrix(block, self.basis.shift)
         parts = logistic_parts((self.basis.whitening @ point) @ x, block[Role.RESPONSE])
         weights = block.weights
         return x, *(parts if weights is None else (part * weights for part in parts))  # type: ignore[return-value]
@@ -66,9 +65,9 @@ class Likelihood:
         def step(block: Block) -> tuple[float, Array, Array]:
             x, residual, curvature, loss = self._terms(block, point)
             z = x if late else whitening.T @ x
-            score = z @ residual
+            score = dots(z, residual)
             z *= np.sqrt(curvature)
-            return 2 * float(loss.sum()), score, z @ z.T
+            return 2 * float(loss.sum()), score, dots(z, z)
 
         deviance, score, curvature = self.design.fold(step)
         if late:

@@ -183,11 +183,11 @@ class Logistic:
         return self._without(fit, columns).objective if columns else fit.deviance
 
     def scores_without(self, fit: Fit, columns: list[int]) -> tuple[Array, Array]:
-        block = fit.design.take(np.arange(fit.n))
+        block = fit.design.all_rows()
         shifted = fit.basis.whitening @ self._without(fit, columns).point
         root, residual = self.working(
             fit,
-            shifted @ (fit.design.matrix(block) - fit.basis.shift[:, None]),
+            shifted @ fit.design.matrix(block, fit.basis.shift),
             block[Role.RESPONSE],
         )
         assert root is not None

@@ -105,13 +105,12 @@ def problem(fit: Fit) -> tuple[Array, Array, Array]:
             f"A quantile fit holds all {fit.n:,} rows in memory at once, which is too many. Fit a "
             "random sample, or use sw.ols."
         )
-    both = fit.gather(lambda rows: np.vstack([rows.z, rows.residual]))
     root = (
         np.sqrt(fit.design.whole(Role.WEIGHTS))
         if fit.design.specification.weights
         else np.ones(fit.n)
     )
-    return both[:-1], both[-1], root
+    return *fit.whole(), root
 
 
 def _null_loss(design: Design, tau: float) -> float:

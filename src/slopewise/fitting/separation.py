@@ -39,7 +39,7 @@ def refuse_separation(design: Design, basis: Basis, point: Array) -> None:
     """Raise an error that names a smallest set of terms that separates the outcomes."""
 
     def step(block: Block) -> list[Array]:
-        z = basis.whitening.T @ (design.matrix(block) - basis.shift[:, None])
+        z = basis.whitening.T @ design.matrix(block, basis.shift)
         return [z * (2 * block[Role.RESPONSE] - 1)]
 
     signed = np.hstack(design.fold(step))

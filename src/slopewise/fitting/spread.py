@@ -15,7 +15,7 @@ _MOST_COLUMNS = 120
 
 def spread_columns(fit: Fit, block: Block) -> Array:
     """What the spread may depend on: the fitted value, and each column unless they are many."""
-    x = fit.design.matrix(block) - fit.basis.shift[:, None]
+    x = fit.design.matrix(block, fit.basis.shift)
     if fit.df_model == 1:
         return x[fit.slopes]
     # Rounding must not split rows that have the same fitted value.

@@ -64,7 +64,7 @@ def _added_directions(small: Fit, large: Fit) -> Array | None:
         start, size = rows.block.start, rows.block.size
         x = small.design.matrix(small.design.take(np.arange(start, start + size)))
         z = small.basis.whitening.T @ (x - small.basis.shift[:, None])
-        own = large.design.matrix(rows.block) - large.basis.shift[:, None]
+        own = large.design.matrix(rows.block, large.basis.shift)
         # Weight the smaller model's columns as the larger model weights its rows.
         plain = np.linalg.norm(large.basis.whitening.T @ own, axis=0)
         z *= np.sqrt(rows.leverage) / np.where(plain > 0, plain, 1.0)

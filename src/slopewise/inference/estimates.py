@@ -151,8 +151,7 @@ class Estimates:
             directions = fit.directions[fit.kept]
             std_error, df = np.full((2, len(fit.coefficients)), np.nan)
             std_error[fit.kept] = np.sqrt(covariance.variances(directions))
-            known = covariance.coefficient_df
-            df[fit.kept] = covariance.reference.df(directions) if known is None else known
+            df[fit.kept] = covariance.reference.df(directions)
             found = infer(fit.estimates, std_error, df, self.level)
             self._memo["coefficients"] = self._profiled(found) if self.profiles else found
         return self._memo["coefficients"]

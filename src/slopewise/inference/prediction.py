@@ -41,7 +41,7 @@ def _farthest(fit: Fit) -> float:
     """
 
     def step(rows: Rows) -> float:
-        x = fit.design.matrix(rows.block) - fit.basis.shift[:, None]
+        x = fit.design.matrix(rows.block, fit.basis.shift)
         z = fit.basis.whitening.T @ x
         return float(column_dots(z, z)[rows.leverage < FULL_LEVERAGE].max(initial=0))
 

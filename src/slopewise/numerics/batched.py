@@ -9,8 +9,10 @@ import numpy as np
 
 from slopewise.numerics import Array
 from slopewise.numerics.compiled import kernel
+from slopewise.numerics.factorisation import dots
+from slopewise.numerics.parallel import spans
 
-_LANES = 32
+_LANES = 64  # loops take it from an array's length: a constant would be unrolled, not vectorised
 SINGULAR = 1e-10  # a pivot of the whitened cross-products, which are near the identity
 
 
@@ -41,19 +43,19 @@ def _factor(lower: Array, width: int, weakest: Array, total: Array) -> None:
         row = j * (j + 1) // 2
         for k in range(j + 1):
             other = k * (k + 1) // 2
-            for b in range(_LANES):
+            for b in range(len(total)):
                 total[b] = lower[row + k, b]
             for i in range(k):
-                for b in range(_LANES):
+                for b in range(len(total)):
                     total[b] -= lower[row + i, b] * lower[other + i, b]
             if k < j:
-                for b in range(_LANES):
+                for b in range(len(total)):
                     lower[row + k, b] = total[b] * lower[other + k, b]
             elif j == width - 1:  # the response: what is left is the residual sum of squares
-                for b in range(_LANES):
+                for b in range(len(total)):
                     lower[row + k, b] = total[b]
             else:
-                for b in range(_LANES):
+                for b in range(len(total)):
                     weakest[b] = min(weakest[b], total[b])
                     lower[row + k, b] = 1 / np.sqrt(total[b]) if total[b] > SINGULAR else 0.0
 
@@ -61,13 +63,13 @@ def _factor(lower: Array, width: int, weakest: Array, total: Array) -> None:
 @kernel
 def _back_substitute(lower: Array, values: Array, total: Array) -> None:
     for j in range(len(values) - 1, -1, -1):
-        for b in range(_LANES):
+        for b in range(len(total)):
             total[b] = values[j, b]
         for i in range(j + 1, len(values)):
             at = i * (i + 1) // 2 + j
-            for b in range(_LANES):
+            for b in range(len(total)):
                 total[b] -= lower[at, b] * values[i, b]
-        for b in range(_LANES):
+        for b in range(len(total)):
             values[j, b] = total[b] * lower[j * (j + 3) // 2, b]
 
 
@@ -89,11 +91,11 @@ def _solve(products: Array, out: Array, directions: Array, meat: Array, variance
     for start in range(0, replicates, _LANES):
         count = min(_LANES, replicates - start)
         _load(lower, products, start)
-        for b in range(_LANES):
+        for b in range(len(total)):
             weakest[b] = 1.0
         _factor(lower, rank + 1, weakest, total)
         for j in range(rank):
-            for b in range(_LANES):
+            for b in range(len(total)):
                 values[j, b] = lower[rank * (rank + 1) // 2 + j, b]
         _back_substitute(lower, values, total)
         for b in range(count):
@@ -104,16 +106,16 @@ def _solve(products: Array, out: Array, directions: Array, meat: Array, variance
 
         _load(middle, meat, start)
         for d in range(len(directions)):
-            for b in range(_LANES):
+            for b in range(len(total)):
                 variance[b] = 0.0
             for j in range(rank):
                 row = j * (j + 1) // 2
-                for b in range(_LANES):
+                for b in range(len(total)):
                     total[b] = directions[d, j]
                 for i in range(j):
-                    for b in range(_LANES):
+                    for b in range(len(total)):
                         total[b] -= lower[row + i, b] * values[i, b]
-                for b in range(_LANES):
+                for b in range(len(total)):
                     values[j, b] = total[b] * lower[row + j, b]
                     # What is left at a missing pivot is the part that the resample cannot estimate.
                     variance[b] += (
@@ -123,12 +125,12 @@ def _solve(products: Array, out: Array, directions: Array, meat: Array, variance
                 _back_substitute(lower, values, total)
             for j in range(rank):
                 row = j * (j + 1) // 2
-                for b in range(_LANES):
+                for b in range(len(total)):
                     total[b] = values[j, b] * (middle[row + j, b] if len(meat) else 1.0)
                 for i in range(j if len(meat) else 0):
-                    for b in range(_LANES):
+                    for b in range(len(total)):
                         total[b] += 2 * middle[row + i, b] * values[i, b]
-                for b in range(_LANES):
+                for b in range(len(total)):
                     variance[b] += total[b] * values[j, b]
             for b in range(count):
                 variances[d, start + b] = variance[b]
@@ -163,3 +165,33 @@ def along(products: Array, solutions: Solutions, directions: Array) -> Array:
     if len(singular := np.flatnonzero(solutions.weakest_pivot <= SINGULAR)):
         values[:, singular] += 0 * solve_all(products[:, singular], directions).variances
     return values
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """Whole columns, and sums of their products under many weightings."""
+
+    z: Array
+    kept: Array | None
+
+    @classmethod
+    def of(cls, z: Array) -> "Columns":
+        fits = z.shape[1] * packed_size(len(z)) <= 8_000_000
+        return cls(z, cls._products(z) if fits else None)
+
+    @staticmethod
+    def _products(z: Array) -> Array:
+        products = np.empty((packed_size(len(z)), z.shape[1]))
+        fill_products(products, np.ascontiguousarray(z))
+        return products
+
+    def bordered(self, weights: Array, residual: Array | None = None) -> Array:
+        """Packed Z' W Z with Z' residual below it, ready for `solve_all`."""
+        rank, n = self.z.shape
+        out = np.zeros((packed_size(rank + 1), len(weights)))
+        for part in spans(n, n if self.kept is not None else 1_000_000 // len(out)):
+            products = self._products(self.z[:, part]) if self.kept is None else self.kept
+            out[: -rank - 1] += dots(products, weights[:, part])
+        if residual is not None:
+            out[-rank - 1 : -1] = dots(self.z, residual)
+        return out

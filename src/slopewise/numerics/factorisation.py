@@ -80,25 +80,27 @@ class Solution:
     exact_fit: bool
 
 
-def cross_products(
-    columns: Array, shift: Array, root_weights: Array | None, transform: Array | None, exact: bool
-) -> Array:
+def cross_products(columns: Array, root_weights: Array | None, transform: Array | None) -> Array:
     """One block's share of (A T)' W (A T). `columns` has a row per column, and is overwritten."""
-    if exact and transform is not None:
-        high, low = two_sum(columns, -shift[:, None])
-        high, small = exact_combinations(transform.T, high)
-        high, low = two_sum(high, small + transform.T @ low)
-        if root_weights is not None:
-            high, low = high * root_weights, low * root_weights
-        main, error = exact_dots(high, high)
-        mixed = high @ low.T
-        return main + (error + mixed + mixed.T)
-    columns -= shift[:, None]
     if transform is not None:
         columns = transform.T @ columns
     if root_weights is not None:
         columns *= root_weights
-    return columns @ columns.T
+    return dots(columns, columns)
+
+
+def exact_cross_products(
+    columns: Array, shift: Array, root_weights: Array | None, transform: Array
+) -> Array:
+    """The same in extended precision, from columns that have not yet been shifted."""
+    high, low = two_sum(columns, -shift[:, None])
+    high, small = exact_combinations(transform.T, high)
+    high, low = two_sum(high, small + transform.T @ low)
+    if root_weights is not None:
+        high, low = high * root_weights, low * root_weights
+    main, error = exact_dots(high, high)
+    mixed = high @ low.T
+    return main + (error + mixed + mixed.T)
 
 
 def _eliminate(gram: Array, floor: Array) -> tuple[Array, Array, Array]:
@@ -193,6 +195,11 @@ def orthonormal(rows: Array) -> Array:
         return rows
     _, values, basis = np.linalg.svd(rows, full_matrices=False)
     return basis[values > 1e-13 * values[0] * len(rows)]
+
+
+def dots(left: Array, right: Array) -> Array:
+    """`left @ right.T`, which for a small result would keep other threads waiting for the GIL."""
+    return np.dot(left, right.T)
 
 
 def row_dots(left: Array, right: Array) -> Array:

@@ -1,6 +1,5 @@
 """Ordered work on all cores. Results never depend on the number of threads."""
 
-import contextlib
 import functools
 import itertools
 import os
@@ -67,6 +66,12 @@ def _mark_busy() -> None:
     _worker.busy = True
 
 
+@functools.cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """Starting threads takes as long as a small job. A forked process gets its own."""
+    return ThreadPoolExecutor(threads, "slopewise", _mark_busy)
+
+
 def map_ordered(work: Callable[[Item], Out], items: Iterable[Item]) -> Iterator[Out]:
     """Like `map`, on threads, with only a few items in flight. Nested calls run serially."""
     rest = iter(items)
@@ -74,21 +79,22 @@ def map_ordered(work: Callable[[Item], Out], items: Iterable[Item]) -> Iterator[
     if len(head) < 2:
         yield from map(work, head)
         return
-    everything = itertools.chain(head, rest)
-    threads = thread_count()
-    with serial_blas, contextlib.ExitStack() as stack:
+    everything, threads = itertools.chain(head, rest), thread_count()
+    with serial_blas:
         if threads == 1:
             yield from map(work, everything)
             return
-        pool = ThreadPoolExecutor(threads, initializer=_mark_busy)
-        stack.callback(pool.shutdown, cancel_futures=True)
         pending: deque[Future[Out]] = deque()
-        for item in everything:
-            pending.append(pool.submit(work, item))
-            if len(pending) > 4 * threads:
+        try:
+            for item in everything:
+                pending.append(_pool(threads, os.getpid()).submit(work, item))
+                if len(pending) > 4 * threads:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()
 
 
 def add(left: Any, right: Any) -> Any:

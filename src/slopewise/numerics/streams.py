@@ -99,23 +99,25 @@ def fill_counts(
 def fill_signs(out: Array, seed: int, replicates: Array, block: int, values: Array) -> None:
     """`values`, each with a random sign."""
     size = out.shape[1]
-    signs = np.empty((256, 8), out.dtype)
-    for byte in range(256):
-        for bit in range(8):
-            signs[byte, bit] = 2 * ((byte >> bit) & 1) - 1
-    spare = np.empty(size + 64, out.dtype)
+    padded, spare = np.zeros(size + 64, out.dtype), np.empty(size + 64, out.dtype)
+    for i in range(size):
+        padded[i] = values[i]
+    masks = np.empty(32, np.uint32)
+    for bit in range(32):
+        masks[bit] = 1 << bit
     for b in range(len(replicates)):
-        state = _stream(seed, replicates[b], block)
-        for start in range(0, size, 64):
-            state += _GAMMA
-            word = _mix(state)
-            for part in range(8):
-                pattern = (word >> np.uint64(8 * part)) & np.uint64(255)
-                for bit in range(8):
-                    spare[np.uint64(start + 8 * part + bit)] = signs[pattern, bit]
+        state, word = _stream(seed, replicates[b], block), np.uint64(0)
+        for start in range(0, size, 32):
+            if start % 64 == 0:
+                state += _GAMMA
+                word = _mix(state)
+            half = np.uint32(word >> np.uint64(start % 64))
+            for bit in range(32):
+                value = padded[np.uint64(start + bit)]
+                spare[np.uint64(start + bit)] = value if np.uint32(half & masks[bit]) else -value
         row = out[b]
         for i in range(size):
-            row[i] = spare[i] * values[i]
+            row[i] = spare[i]
 
 
 @kernel

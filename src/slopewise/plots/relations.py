@@ -10,7 +10,7 @@ from slopewise.document import formats
 from slopewise.document.charts import Band, Chart, Intervals, Line, Mark, Panel, Points, Rule
 from slopewise.document.summaries import box_plots, histogram, split_by
 from slopewise.fitting.fit import Fit
-from slopewise.formula.syntax import columns_in
+from slopewise.formula.syntax import Call, columns_in
 from slopewise.inference.curves import curve_along, is_numeric, numeric_axes
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array
@@ -41,6 +41,15 @@ def _y_label(fit: Fit) -> str:
     )
 
 
+def _model_axis(shown: Shown, request: Request) -> tuple[Array, str, bool]:
+    """A predictor that enters as its log is easiest to read on that scale; says if it does."""
+    user, *others = [v for v in shown.fit.design.variables if request[0] in columns_in(v.node)]
+    logged = isinstance(user.node, Call) and user.node.function.startswith("log")
+    if logged and not others and len(columns_in(user.node)) == 1:
+        return shown.rows.block[user.name], user.name, True
+    return *shown.axis(request), False
+
+
 def _line_panel(
     estimates: Estimates,
     shown: Shown,
@@ -49,18 +58,9 @@ def _line_panel(
     beside: Estimates | None,
 ) -> Panel:
     design = estimates.fit.design
-    raw, (x, label) = shown.rows.block[request], shown.axis(request)
+    raw, (x, label, logged) = shown.rows.block[request], _model_axis(shown, request)
     is_date = label != request[0]
-    users = [v for v in design.variables if request[0] in columns_in(v.node)]
-    # A predictor that enters as its log is easiest to read on that scale.
-    logged = (
-        len(users) == 1
-        and getattr(users[0].node, "function", "").startswith("log")
-        and len(columns_in(users[0].node)) == 1
-    )
-    if logged:
-        x, label = shown.rows.block[users[0].name], users[0].name
-    levels = design.encoding.columns[by].levels if by else [""]  # type: ignore[union-attr]
+    levels = design.levels(by) if by else [""]
     marks: list[Mark] = []
     for code, level in enumerate(levels):
         own = shown.rows.block[by] == code if by else np.ones(len(x), bool)
@@ -97,7 +97,7 @@ def _line_panel(
 def _level_panel(estimates: Estimates, shown: Shown, request: Request) -> Panel:
     fit = estimates.fit
     panel = shown.boxes(request, shown.rows.block[Role.RESPONSE], _y_label(fit))
-    levels = list(fit.design.encoding.columns[request].levels)  # type: ignore[union-attr]
+    levels = list(fit.design.levels(request))
     _, fitted, low, high = curve_along(
         estimates, request, np.array([levels.index(name) for name in panel.categories])
     )
@@ -113,7 +113,7 @@ def fitted(estimates: Estimates, beside: Estimates | None = None) -> Chart:
     shown = Shown.of(fit, 50_000) if fit.estimator.target == "probability" else Shown.of(fit)
     numeric = [r for r in design.predictors if is_numeric(design, r)]
     factors = [r for r in design.predictors if r not in numeric]
-    few = len(factors) == 1 and len(design.encoding.columns[factors[0]].levels) <= _MOST_LINES  # type: ignore[union-attr]
+    few = len(factors) == 1 and len(design.levels(factors[0])) <= _MOST_LINES
     level, y = formats.level(estimates.level), shown.rows.block[Role.RESPONSE]
     data = (
         "The share of events in windows of the predictor"
@@ -169,7 +169,7 @@ def response(estimates: Estimates) -> Chart:
                 else shown.boxes(request, y, name)
             )
         elif is_numeric(fit.design, request) and np.ptp(y):
-            x, label = shown.axis(request)
+            x, label = _model_axis(shown, request)[:2]
             panels.append(
                 Panel(
                     box_plots(split_by(y.astype(int), x)),

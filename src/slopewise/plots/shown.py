@@ -53,7 +53,7 @@ class Shown:
 
     def boxes(self, request: Request, y: Array, y_label: str) -> Panel:
         """Box plots of `y` for a factor's levels, or for the commonest of many."""
-        levels = self.fit.design.encoding.columns[request].levels  # type: ignore[union-attr]
+        levels = self.fit.design.levels(request)
         groups = split_by(self.rows.block[request], y)
         sizes = np.array([len(group) for group in groups])
         kept = np.sort(

@@ -23,11 +23,6 @@ class Association:
     clear: bool
 
 
-def sentence_case(text: str, names: list[str]) -> str:
-    """A column's name keeps its own spelling, even at the start."""
-    return text if any(text.startswith(name) for name in names) else text[0].upper() + text[1:]
-
-
 @dataclass(frozen=True)
 class _Wording:
     """How a difference on the model's scale is said."""
@@ -103,19 +98,16 @@ def _sentence(
     wording: _Wording, comparison: Comparison, estimate: float, low: float, high: float
 ) -> str:
     namer = wording.namer
-    opening = (
-        f"{comparison.context}, {comparison.subject}" if comparison.context else comparison.subject
-    )
+    opening = comparison.subject
+    if comparison.context:
+        opening = f"{comparison.context}{' and' if opening.startswith('for ') else ','} {opening}"
     verb = "leads to" if comparison.column in namer.study.assigned else "goes with"
     clause = (
         wording.clause(estimate, low, high, verb)
         if np.isfinite(estimate)
         else "cannot be estimated from these data"
     )
-    return sentence_case(
-        f"{opening} {clause}.",
-        [] if comparison.context or opening.startswith("each ") else [opening],
-    )
+    return f"{opening[0].upper()}{opening[1:]} {clause}."
 
 
 def associations(estimates: Estimates, namer: Namer) -> list[Association]:

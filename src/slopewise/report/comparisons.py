@@ -31,6 +31,10 @@ class Namer:
     def label(self, column: str) -> str:
         return self.study.labels.get(column, column)
 
+    def axis(self, column: str) -> str:
+        unit = self.study.units.get(column)
+        return f"{self.label(column)} ({unit})" if unit else self.label(column)
+
     def amount(self, column: str, text: str) -> str:
         found = self.design.encoding.columns.get((column, "natural"))
         unit = self.study.units.get(column, found.unit if isinstance(found, Numbers) else "")
@@ -101,11 +105,11 @@ def _own_comparisons(namer: Namer, request: Request) -> Iterator[Comparison]:
 
     if not is_numeric(design, request):
         base = reference_level(design, request)
-        for code in range(len(design.encoding.columns[request].levels)):  # type: ignore[union-attr]
+        for code in range(len(design.levels(request))):
             if code != base:
                 yield Comparison(
                     between(base, code),
-                    f"{name} being {namer.value(request, code)} rather than "
+                    f"for {name}, {namer.value(request, code)} rather than "
                     f"{namer.value(request, base)}",
                 )
         return
@@ -118,7 +122,7 @@ def _own_comparisons(namer: Namer, request: Request) -> Iterator[Comparison]:
     if len(np.unique(x)) == 2:
         yield Comparison(
             between(x.min(), x.max()),
-            f"{name} being {number_text(x.max())} rather than {number_text(x.min())}",
+            f"for {name}, {number_text(x.max())} rather than {number_text(x.min())}",
         )
     elif len(nodes) == 1 and (
         isinstance(nodes[0], Name) or function in ("center", "scale", "standardize")
@@ -144,7 +148,8 @@ def _own_comparisons(namer: Namer, request: Request) -> Iterator[Comparison]:
         for low, high in itertools.pairwise(marks):
             yield Comparison(
                 between(low, high),
-                f"{name} rising from {namer.value(request, low)} to {namer.value(request, high)}",
+                f"a rise in {name} from {namer.value(request, low)} to "
+                f"{namer.value(request, high)}",
             )
 
 
@@ -157,11 +162,7 @@ def _moderator(design: Design, request: Request) -> Request | None:
         for c in term.columns
     }
     others = [r for r in design.predictors if r[0] in partners - {request[0]}]
-    few = [
-        r
-        for r in others
-        if is_numeric(design, r) or len(design.encoding.columns[r].levels) <= _MOST_CONTEXTS
-    ]  # type: ignore[union-attr]
+    few = [r for r in others if is_numeric(design, r) or len(design.levels(r)) <= _MOST_CONTEXTS]  # type: ignore[union-attr]
     return min(few, key=lambda r: is_numeric(design, r), default=None)
 
 

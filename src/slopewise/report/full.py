@@ -1,6 +1,6 @@
 """The whole analysis as one document: the answer first, and detail only where it is needed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ from slopewise.report.summary import (
 )
 from slopewise.resampling.side_by_side import Inference, side_by_side
 
-_MOST_IN_ANSWER, _MOST_HISTOGRAMS, _MOST_IN_VIEW = 3, 12, 20
+_MOST_IN_ANSWER, _MOST_HISTOGRAMS, _MOST_IN_VIEW = 3, 24, 20
 
 
 def _answer(estimates: Estimates, namer: Namer, told: list[Association]) -> list[Block]:
@@ -106,8 +106,13 @@ def _strongest(estimates: Estimates, most: int) -> Array:
     return np.sort(slopes[np.argsort(estimates.coefficients.p_value[slopes], kind="stable")[:most]])
 
 
-def _picture(estimates: Estimates) -> list[Block]:
-    blocks: list[Block] = [relations.fitted(estimates, least_squares_beside(estimates))]
+def _picture(estimates: Estimates, namer: Namer) -> list[Block]:
+    chart = relations.fitted(estimates, least_squares_beside(estimates))
+    panels = [
+        replace(p, x_label=namer.axis(p.x_label), y_label=namer.axis(p.y_label))
+        for p in chart.panels
+    ]
+    blocks: list[Block] = [replace(chart, panels=panels)]
     if len(estimates.fit.design.predictors) > 2:
         blocks.insert(0, relations.coefficients(estimates, _strongest(estimates, _MOST_IN_VIEW)))
     return blocks
@@ -280,7 +285,7 @@ def full_report(
     told = associations(estimates, namer)
     sections = {
         "How far to trust it": _trust(checks, inference, notices),
-        "The picture": _picture(estimates),
+        "The picture": _picture(estimates, namer),
         "Coefficients": _coefficients(estimates, namer, told),
         "Theory and simulation": _simulation(inference),
         "Conditions": _conditions(checks),
@@ -311,7 +316,10 @@ def full_report(
         f" by {listing(predictors) if len(predictors) <= 3 else f'{len(predictors)} predictors'}"
         * bool(predictors)
     )
-    title = f"{namer.label(response_scale(fit).name)}{by}"
+    response = response_scale(fit).name
+    title = f"{namer.label(response)}{by}"
+    if response in study.labels:  # a column's own name keeps its letter case
+        title = title[:1].upper() + title[1:]
     return Report(
         Document(title, blocks, f"{fit.estimator.title}: {fit.design.formula}; {rows_words(fit)}"),
         checks,

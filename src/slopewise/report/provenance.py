@@ -1,6 +1,7 @@
 """The methods paragraph, and what is needed to get the same numbers again."""
 
 import hashlib
+import os
 import shlex
 from dataclasses import fields
 from importlib.metadata import version
@@ -85,7 +86,15 @@ def command(estimates: Estimates, study: Study, seed: int, reps: int | None, out
             **stated,
         }
         return shlex.join(
-            ["slopewise", "report", table.path.name, formula, *_flags(options), "-o", output]
+            [
+                "slopewise",
+                "report",
+                table.path.name if table.path.exists() else os.path.relpath(table.path),
+                formula,
+                *_flags(options),
+                "-o",
+                output,
+            ]
         )
 
     def arguments(named: dict[str, Any]) -> str:

@@ -78,7 +78,7 @@ def affordable_reps(work_each: float, budget: float) -> int:
 def batch_size(values_each: int, room: int = 250_000, fewest: int = 1) -> int:
     """A multiple of the solver's lanes where there is room."""
     size = max(room // max(values_each, 1), fewest)
-    return min(size - size % 32 if size >= 32 else size, 4_096)
+    return min(size - size % 64 if size >= 64 else size, 4_096)
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from slopewise.errors import SlopewiseError, quoted
 from slopewise.fitting.fit import FULL_LEVERAGE, Fit
 from slopewise.numerics import Array, batched, streams
 from slopewise.numerics.distributions import ratio
-from slopewise.numerics.factorisation import column_dots, orthonormal, row_dots
+from slopewise.numerics.factorisation import column_dots, dots, orthonormal, row_dots
 from slopewise.resampling.arrangements import Arrangements
 from slopewise.resampling.engine import batch_size, require_memory
 
@@ -49,7 +49,7 @@ def _tested_directions(fit: Fit, columns: Array, name: str) -> Array:
 
 
 def design_traits(fit: Fit) -> Array:
-    block = fit.design.take(np.arange(fit.n))
+    block = fit.design.all_rows()
     return np.vstack(
         [fit.design.matrix(block), *([] if block.weights is None else [block.weights])]
     ).T
@@ -67,31 +67,27 @@ class FreedmanLane:
     @classmethod
     def of(cls, fit: Fit, arrangements: Arrangements) -> "FreedmanLane":
         require_memory(fit, fit.n * fit.rank)
-        return cls(
-            fit,
-            arrangements,
-            fit.gather(lambda rows: rows.z),
-            fit.gather(lambda rows: rows.residual),
-        )
+        return cls(fit, arrangements, *fit.whole())
 
-    def null(self, columns: Array, name: str) -> Null:
+    def null(self, tested: Array, name: str) -> Null:
         fit, z = self.fit, self.z
-        directions = _tested_directions(fit, columns, name)
+        directions = _tested_directions(fit, tested, name)
         along, leverage = directions @ z, column_dots(z, z)
         reduced = self.residual + (directions @ fit.coordinates) @ along
         reduced /= reduced.std() or 1.0
-        require_memory(fit, fit.n * batched.packed_size(len(along)))
         regular = leverage < FULL_LEVERAGE
-        weights = np.empty((batched.packed_size(len(along)), fit.n))
-        batched.fill_products(weights, along)
-        borrowed = weights[:, ~regular].sum(axis=1, keepdims=True) / fit.df_residual
-        weights = weights * (regular / np.where(regular, 1 - leverage, 1.0)) + borrowed
+        borrowed = batched.pack(along[:, ~regular] @ along[:, ~regular].T) / fit.df_residual
+        along *= np.sqrt(regular / np.where(regular, 1 - leverage, 1.0))
+        columns = batched.Columns.of(along)
 
         def statistic(errors: Array) -> Array:
-            refit = errors @ z.T
+            refit = dots(errors, z)
             errors -= refit @ z
             errors *= errors
-            return _studentised(directions @ refit.T, weights @ errors.T)
+            meat = columns.bordered(errors)[: len(borrowed)]
+            if not regular.all():
+                meat += np.outer(borrowed, errors.sum(axis=1))
+            return _studentised(directions @ refit.T, meat)
 
         ways = self.arrangements
         plain = fit.rank - len(directions) <= fit.design.formula.intercept
@@ -101,7 +97,7 @@ class FreedmanLane:
             len(directions),
             ways.count,
             ways.orders is not None,
-            batch_size(fit.n + len(weights), 60_000, max(1, min(16, 4_000_000 // fit.n))),
+            batch_size(fit.n + len(borrowed), 60_000, max(1, min(16, 4_000_000 // fit.n))),
             "rows permuted, robust t" if plain else "Freedman-Lane, robust t",
         )
 
@@ -120,7 +116,7 @@ class Scores:
         _tested_directions(fit, columns, name)
         require_memory(fit, 3 * fit.n * len(fit.coefficients))
         kept = columns[~fit.basis.aliased[columns]]
-        block = fit.design.take(np.arange(fit.n))
+        block = fit.design.all_rows()
         x = fit.design.matrix(block)
         others = np.setdiff1d(fit.kept, kept)
         if 0 in others:

@@ -60,7 +60,7 @@ class Pairs:
     @property
     def batch(self) -> int:
         # Large batches share the cost of making the rows' products; small ones stay in cache.
-        fewest = 32 if self.fit.n <= streams.BLOCK else 128
+        fewest = 64 if self.fit.n <= streams.BLOCK else 128
         by_rows = batch_size(
             min(self.fit.n, streams.BLOCK) + 4 * self._size,
             200_000,

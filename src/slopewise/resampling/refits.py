@@ -11,7 +11,6 @@ from slopewise.fitting.quantile import problem, untied
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array, batched, simplex, streams
 from slopewise.numerics.factorisation import row_dots
-from slopewise.numerics.parallel import spans
 from slopewise.resampling.engine import batch_size, require_memory
 from slopewise.resampling.grouped import Grouping, clusters, moving_blocks
 
@@ -31,36 +30,6 @@ def _row_counts(
 
 
 @dataclass(frozen=True, eq=False)
-class _Columns:
-    """Whole columns, and sums of their products under many weightings."""
-
-    z: Array
-    kept: Array | None
-
-    @classmethod
-    def of(cls, z: Array) -> "_Columns":
-        fits = z.shape[1] * batched.packed_size(len(z)) <= 8_000_000
-        return cls(z, cls._products(z) if fits else None)
-
-    @staticmethod
-    def _products(z: Array) -> Array:
-        products = np.empty((batched.packed_size(len(z)), z.shape[1]))
-        batched.fill_products(products, np.ascontiguousarray(z))
-        return products
-
-    def bordered(self, weights: Array, residual: Array | None = None) -> Array:
-        """Packed Z' W Z with Z' residual below it, ready for `solve_all`."""
-        rank, n = self.z.shape
-        out = np.zeros((batched.packed_size(rank + 1), len(weights)))
-        for part in spans(n, n if self.kept is not None else 1_000_000 // len(out)):
-            products = self._products(self.z[:, part]) if self.kept is None else self.kept
-            out[: -rank - 1] += products @ weights[:, part].T
-        if residual is not None:
-            out[-rank - 1 : -1] = self.z @ residual.T
-        return out
-
-
-@dataclass(frozen=True, eq=False)
 class LogisticRefits:
     """Newton's method on all replicates of a batch at once, from the data's own solution."""
 
@@ -69,7 +38,7 @@ class LogisticRefits:
     label: str
     grouping: Grouping | None
     parametric: bool
-    columns: _Columns
+    columns: batched.Columns
     linear: Array
     prior: Array
     failure: str = "separated or singular"
@@ -79,10 +48,14 @@ class LogisticRefits:
     def of(
         cls, fit: Fit, seed: int, label: str, grouping: Grouping | None, parametric: bool
     ) -> "LogisticRefits":
-        block = fit.design.take(np.arange(fit.n))
-        z = fit.basis.whitening.T @ (fit.design.matrix(block) - fit.basis.shift[:, None])
+        block = fit.design.all_rows()
+        z = fit.design.collect(
+            fit.rank, lambda part: fit.basis.whitening.T @ fit.design.matrix(part, fit.basis.shift)
+        )
         prior = np.ones(fit.n) if block.weights is None else block.weights
-        return cls(fit, seed, label, grouping, parametric, _Columns.of(z), fit.effects @ z, prior)
+        return cls(
+            fit, seed, label, grouping, parametric, batched.Columns.of(z), fit.effects @ z, prior
+        )
 
     @property
     def batch(self) -> int:
@@ -115,11 +88,21 @@ class LogisticRefits:
         return excess, (0.25 - excess * excess) * weights, (response - excess) * weights
 
     def _solved(self, replicates: Array) -> tuple[Array, Array]:
-        if (key := int(replicates[0])) in self._kept:
-            return self._kept[key]
-        _, weights, response = self._data(replicates)
+        if (key := int(replicates[0])) not in self._kept:
+            _, weights, response = self._data(replicates)
+            moves, singular = self._newton(np.zeros(self.fit.rank), weights, response)
+            # From all coefficients 0, Newton's method does not overshoot.
+            if (failed := np.isnan(moves[0])).any():
+                moves[:, failed] = self._newton(
+                    -self.fit.effects, weights[failed], response[failed]
+                )[0]
+            self._kept[key] = moves, singular
+        return self._kept[key]
+
+    def _newton(self, start: Array, weights: Array, response: Array) -> tuple[Array, Array]:
+        """Each replicate's move from the fit, NaN if it has none; and which are singular."""
         z, firth = self.columns.z, self.fit.estimator.firth  # type: ignore[attr-defined]
-        moves, active = np.zeros((len(z), len(replicates))), np.arange(len(replicates))
+        moves, active = np.tile(start[:, None], len(weights)), np.arange(len(weights))
         for count in range(_FIRTH_STEPS if firth else _NEWTON_STEPS):
             excess, curvature, score = self._local(moves[:, active], weights, response)
             if firth:  # each row gains a pseudo-row of the weight of its leverage, half an event
@@ -130,7 +113,9 @@ class LogisticRefits:
                 curvature += leverage * (0.25 - excess * excess)
             solved = batched.solve_all(self.columns.bordered(curvature, score))
             size = np.linalg.norm(solved.coefficients, axis=0)
-            moves[:, active] += solved.coefficients / np.maximum(size / (4 + count), 1)
+            moves[:, active] += solved.coefficients / np.maximum(
+                size / (4 + count + np.linalg.norm(start)), 1
+            )
             singular = solved.weakest_pivot <= batched.SINGULAR
             if count == 0:
                 at_start = singular
@@ -141,8 +126,7 @@ class LogisticRefits:
             if not len(active):
                 break
         moves[:, active] = np.nan
-        self._kept[key] = moves, at_start
-        return self._kept[key]
+        return moves, at_start
 
     def deviations(self, replicates: Array, units: Array) -> Array:
         moves, singular = self._solved(replicates)
@@ -202,14 +186,14 @@ class QuantileRefits:
     seed: int
     label: str
     grouping: Grouping | None
-    columns: _Columns
+    columns: batched.Columns
     residual: Array
     prior: Array
 
     @classmethod
     def of(cls, fit: Fit, seed: int, label: str, grouping: Grouping | None) -> "QuantileRefits":
         z, residual, prior = problem(fit)
-        return cls(fit, seed, label, grouping, _Columns.of(z), untied(residual), prior)
+        return cls(fit, seed, label, grouping, batched.Columns.of(z), untied(residual), prior)
 
     @property
     def batch(self) -> int:

@@ -5,8 +5,10 @@ Imposing a null value adds a multiple of one more residual vector, so the same f
 test at every null value, and inverting the test needs no more draws.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -19,8 +21,9 @@ from slopewise.numerics.parallel import spans
 from slopewise.resampling.engine import batch_size, run, simulated_p, tail_count
 from slopewise.resampling.responses import error_scale
 
-# From a bundle to one or more tables, each with a column for every unit.
-Tabulate = Callable[[Bundle], tuple[Array, ...]]
+# From a bundle to two tables, each with a column for every unit.
+Tabulate = Callable[[Bundle], tuple[Array, Array]]
+_KEPT_VALUES = 8_000_000
 
 
 def _restricted(bundle: Bundle, along: Array, values: Array) -> Array:
@@ -42,7 +45,7 @@ class WildUnits:
     robust: Covariance
     webb: bool
     bundles: list[Bundle] | None  # None for single rows
-    _kept: dict[str, Array] = field(default_factory=dict, init=False, repr=False)
+    _kept: dict[bytes, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of_clusters(cls, fit: Fit, seed: int, robust: Covariance, webb: bool) -> "WildUnits":
@@ -64,40 +67,49 @@ class WildUnits:
     def batch(self) -> int:
         return batch_size(min(self.count, streams.BLOCK), 1_000_000, fewest=256)
 
-    def _tables(self, tabulate: Tabulate) -> tuple[Array, ...]:
-        if self.bundles is None:
+    def _fold(self, step: Callable[[list[Bundle], int], Any]) -> Any:
+        """Add up `step` over sets of units; it is also told the first unit's number."""
+        if self.bundles is not None:
+            return step(self.bundles, 0)
 
-            def step(rows: Rows) -> tuple[Array, ...]:
-                return tabulate(
-                    Bundle(
-                        np.empty(0),
-                        rows.z.T[:, None],
-                        rows.residual[:, None],
-                        rows.leverage[:, None],
-                    )
-                )
+        def single(rows: Rows) -> Any:
+            parts = rows.z.T[:, None], rows.residual[:, None], rows.leverage[:, None]
+            return step([Bundle(np.arange(rows.block.size), *parts)], rows.block.start)
 
-            parts, order = list(self.fit.each(step)), slice(None)
-        else:
-            parts = list(map(tabulate, self.bundles))
-            order = np.argsort(np.concatenate([bundle.clusters for bundle in self.bundles]))  # type: ignore[assignment]
-        return tuple(np.hstack(tables)[:, order] for tables in zip(*parts))
+        return self.fit.fold(single)
 
-    def _sums(self, replicates: Array, linear: Array, squared: Array) -> tuple[Array, Array]:
-        """linear @ v and squared @ v^2."""
-        first, second = (
-            np.zeros((len(linear), len(replicates))),
-            np.zeros((len(squared), len(replicates))),
-        )
-        for block, part in enumerate(spans(self.count, streams.BLOCK)):
-            weights = np.empty((len(replicates), part.stop - part.start), linear.dtype)
-            streams.fill_multipliers(
-                weights, self.seed, replicates, block, np.ones(weights.shape[1]), self.webb
+    def _summer(self, tabulate: Tabulate) -> Callable[[Array], tuple[Array, Array]]:
+        """For tables A and B, a function from replicates to A @ v and B @ v^2."""
+        kept: dict[int, list[Array]] = {}
+        precision = np.float32 if self.count > 40 * self.fit.rank else np.float64
+
+        def step(replicates: Array, units: list[Bundle], first: int) -> tuple[Array, Array]:
+            if (tables := kept.get(first)) is None:
+                order = np.argsort(np.concatenate([bundle.clusters for bundle in units]))
+                tables = [
+                    np.hstack(parts).take(order, axis=1) for parts in zip(*map(tabulate, units))
+                ]
+                tables[0] = tables[0].astype(precision)
+                if self.bundles or self.fit.n * len(tables[0]) <= _KEPT_VALUES:
+                    kept[first] = tables
+            linear, squared = tables
+            sums = (
+                np.zeros((len(linear), len(replicates))),
+                np.zeros((len(squared), len(replicates))),
             )
-            first += linear[:, part] @ weights.T
-            own = squared[:, part]
-            second += own @ np.square(weights).T if self.webb else own.sum(axis=1, keepdims=True)
-        return first, second
+            for block, part in enumerate(
+                spans(linear.shape[1], streams.BLOCK), first // streams.BLOCK
+            ):
+                v = np.empty((len(replicates), part.stop - part.start), precision)
+                streams.fill_multipliers(
+                    v, self.seed, replicates, block, np.ones(v.shape[1]), self.webb
+                )
+                own = squared[:, part]
+                sums[0][:] += linear[:, part] @ v.T
+                sums[1][:] += own @ np.square(v).T if self.webb else own.sum(axis=1, keepdims=True)
+            return sums
+
+        return lambda replicates: self._fold(functools.partial(step, replicates))
 
     def _adjusted(self, bundle: Bundle) -> Array:
         exact = bundle.leverage >= FULL_LEVERAGE
@@ -105,33 +117,30 @@ class WildUnits:
 
     def forms(self, unit: Array, restricted: bool) -> Callable[[Array], Array]:
         """For replicates, each residual vector's estimate, then each pair's variance."""
-        scale = error_scale(self.fit)
+        scale, count = error_scale(self.fit), 1 + restricted
+        pairs = np.triu_indices(count)
 
-        def tabulate(bundle: Bundle) -> tuple[Array, ...]:
+        def images(bundle: Bundle) -> Array:
+            return _per_unit(bundle.z @ unit * bundle.adjustment(0.5), bundle)
+
+        def tabulate(bundle: Bundle) -> tuple[Array, Array]:
             along = bundle.z @ unit
-            adjusted = along * bundle.adjustment(0.5)
             vectors = (
                 [_restricted(bundle, along, v) for v in (bundle.residual / scale, along)]
                 if restricted
                 else [self._adjusted(bundle)]
             )
-            own = np.array([(adjusted * vector).sum(axis=1) for vector in vectors])
-            return (
-                np.vstack([_per_unit(v, bundle) for v in vectors]),
-                own,
-                _per_unit(adjusted, bundle),
-            )
+            own = np.array([(along * bundle.adjustment(0.5) * v).sum(axis=1) for v in vectors])
+            mixed = (own[:, None] * images(bundle)).reshape(-1, own.shape[1])
+            scores = [_per_unit(vector, bundle) for vector in vectors]
+            return np.vstack([*scores, mixed]), own[pairs[0]] * own[pairs[1]]
 
-        scores, own, images = self._tables(tabulate)
-        pairs, shape = np.triu_indices(len(own)), (2, len(own), self.fit.rank, -1)
-        linear = np.vstack([scores, *(line * images for line in own)])
-        linear = linear.astype(np.float32 if self.count > 40 * self.fit.rank else np.float64)
-        squared, spread = own[pairs[0]] * own[pairs[1]], images @ images.T
-        borrowed = self.robust.borrowed(unit[None])[0]
+        spread = self._fold(lambda units, _: sum(t @ t.T for t in map(images, units)))
+        sums, borrowed = self._summer(tabulate), self.robust.borrowed(unit[None])[0]
 
         def work(replicates: Array) -> Array:
-            first, second = self._sums(replicates, linear, squared)
-            refit, mixed = first.reshape(shape)
+            first, second = sums(replicates)
+            refit, mixed = first.reshape(2, count, self.fit.rank, -1)
             half = np.einsum("irb,jrb->ijb", refit, spread @ refit / 2 - mixed)
             second += (half + half.transpose(1, 0, 2))[pairs]
             second[0] += borrowed
@@ -140,10 +149,16 @@ class WildUnits:
         return work
 
     def deviations(self, replicates: Array, units: Array) -> Array:
-        if "scores" not in self._kept:
-            self._kept["scores"] = self._tables(lambda b: (_per_unit(self._adjusted(b), b),))[0]
-        scores = self._kept["scores"]
-        return units @ self._sums(replicates, scores, scores[:0])[0] * error_scale(self.fit)
+        def tabulate(bundle: Bundle) -> tuple[Array, Array]:
+            scores = units @ _per_unit(self._adjusted(bundle), bundle)
+            return scores, scores[:0]
+
+        if (key := units.tobytes()) not in self._kept:
+            self._kept[key] = self._summer(tabulate)
+        return self._kept[key](replicates)[0] * error_scale(self.fit)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept": {}}
 
     def variances(self, replicates: Array, units: Array) -> Array:
         each = [self.forms(unit, restricted=False)(replicates)[1] for unit in units]
@@ -162,7 +177,13 @@ class NullImposed:
 
     @classmethod
     def of(cls, units: WildUnits, unit: Array, reps: int) -> "NullImposed":
-        forms = run(units.forms(unit, restricted=True), reps, units.batch, "wild bootstrap test")
+        forms = run(
+            units.forms(unit, restricted=True),
+            reps,
+            units.batch,
+            "wild bootstrap test",
+            None if units.bundles else units.fit,
+        )
         return cls(
             forms, float(units.robust.variances(unit[None])[0] ** 0.5 / error_scale(units.fit))
         )
