@@ -125,6 +125,7 @@ def theories(*names):
     return {name: theory(name) for name in names}
 
 
+JOINT = tested(lambda m: m.test("x = 0, w = 1").p_value)
 USUAL = grid((20, 50, 200), list(PREDICTORS)[:4], list(ERRORS)[:3], list(SPREADS)[:3])
 PAIRS = [("pairs", kind) for kind in ("t", "equal_t", "percentile", "basic", "bca")]
 OTHERS = [("wild", "t"), ("wild", "inverted"), ("residual", "t"), ("parametric", "t")]
@@ -165,12 +166,12 @@ PARTS = {
             ("cluster", "t"),
             ("cluster", "percentile"),
         )
-        | {"permutation": permuted("x")},
+        | {"permutation": permuted("x"), "CR2 F (HTZ)": JOINT},
     ),
     "time": (
         time_model,
         grid((50, 200, 1000), (0, 0.5, 0.8)),
-        theories("classical", "HAC") | {"HAC, lags=4": theory("HAC", lags=4)},
+        theories("classical", "HAC") | {"HAC, lags=4": theory("HAC", lags=4), "HAC F": JOINT},
         bootstraps(("block", "t"), ("block", "percentile")),
     ),
     "logit": (

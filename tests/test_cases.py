@@ -17,9 +17,7 @@ import slopewise as sw
 
 READERS = {
     "path": lambda path: path,
-    "pandas": lambda path: pd.read_csv(
-        path, keep_default_na=False, na_values=[""], float_precision="round_trip"
-    ),
+    "pandas": lambda path: pd.read_csv(path, keep_default_na=False, na_values=[""]),
     "polars": lambda path: pl.read_csv(path, infer_schema_length=None),
 }
 

@@ -1,5 +1,6 @@
 """Every method works for every estimator or says why not, and every result can show itself."""
 
+import multiprocessing
 import pickle
 import subprocess
 import sys
@@ -147,3 +148,24 @@ def test_pandas_and_arrow_are_not_needed(tmp_path):
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert (tmp_path / "r.html").exists()
+
+
+def test_cluster_names_that_differ_in_case_can_be_kept_apart():
+    data = table(120)
+    data["id"] = np.array([*"abcdefABCDEF"])[data["cluster"]]
+    with pytest.warns(sw.SlopewiseWarning, match='C.id, case="keep"'):
+        sw.ols("y ~ x", data, cluster="id")
+    apart = sw.ols("y ~ x", data, cluster='C(id, case="keep")')
+    assert apart.vcov() == pytest.approx(sw.ols("y ~ x", data, cluster="cluster").vcov())
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize(
+    "start", sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods()))
+)
+def test_other_processes_get_equal_draws(start):
+    model = sw.ols("y ~ x + w", table(2_000))
+    expected = model.bootstrap(reps=999, seed=1).draws
+    with multiprocessing.get_context(start).Pool(1) as pool:
+        found = pool.apply_async(model.bootstrap, kwds={"reps": 999, "seed": 1}).get(120)
+    assert np.array_equal(found.draws, expected)

@@ -163,7 +163,7 @@ class Model(Printable):
 
     def odds_ratios(self, *, interval: str | None = None) -> Any:
         """For `logit`, each coefficient and its interval as a ratio of odds."""
-        if self._fit.estimator.target != "probability":
+        if self._fit.traits.has_errors:
             raise SlopewiseError(
                 "Odds ratios are for a yes/no response, fitted with sw.logit. Use effects()."
             )
@@ -184,7 +184,7 @@ class Model(Printable):
 
     def _refitted(self, specification: Specification, table: Table) -> "Model":
         fit, design = self._fit, build_design(specification, table)
-        if fit.estimator.target == "probability":
+        if not fit.traits.has_errors:
             design = with_event(design, fit.design.response.levels[1])
         model = Model(self.estimates.refitted(fit.estimator.solve(design)))
         warn_about(notice for notice in model._notices if notice not in self._notices)
@@ -217,7 +217,7 @@ class Model(Printable):
 
     def variance_function(self) -> FittedSpread:
         """The fitted standard deviation of each row's error."""
-        if self._fit.estimator.target == "probability":
+        if not self._fit.traits.has_errors:
             raise SlopewiseError(
                 "A yes/no outcome's variance is set by its probability, so there is none to fit. "
                 "Use predict()."

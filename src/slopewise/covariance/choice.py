@@ -25,14 +25,14 @@ def choose_se(
     estimator: Estimator, specification: Specification, se: str | None, lags: int | None
 ) -> str:
     tied = dependence(specification)
-    suitable = [name for name in estimator.standard_errors if _needs(name) == tied]
+    suitable = [name for name in estimator.traits.standard_errors if _needs(name) == tied]
     if se is None and not suitable:
-        raise SlopewiseError(f"sw.{estimator.name} cannot allow for {tied}=. Leave it out.")
-    known = dict.fromkeys([*estimator.standard_errors, *LeastSquares().standard_errors])
+        raise SlopewiseError(f"sw.{estimator.traits.name} cannot allow for {tied}=. Leave it out.")
+    known = dict.fromkeys([*estimator.traits.standard_errors, *LeastSquares.traits.standard_errors])
     name = suitable[0] if se is None else choose("se", se, known)
-    if name not in estimator.standard_errors:
+    if name not in estimator.traits.standard_errors:
         raise SlopewiseError(
-            f"se={quoted(name)} does not apply to sw.{estimator.name}. "
+            f"se={quoted(name)} does not apply to sw.{estimator.traits.name}. "
             f"Use {listing(map(quoted, suitable), most=9, last='or')}."
         )
     if (needed := _needs(name)) and not getattr(specification, needed):
@@ -43,7 +43,7 @@ def choose_se(
 
 
 def covariance_of(fit: Fit, name: str, lags: int | None = None) -> Covariance:
-    if fit.estimator.target == "quantile":
+    if fit.traits.target == "quantile":
         return quantile_covariance(fit, name)
     if name == "classical":
         return classical(fit)

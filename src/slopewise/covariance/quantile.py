@@ -96,7 +96,8 @@ def _curvature(
 
 
 def quantile_covariance(fit: Fit, name: str) -> Covariance:
-    tau: float = fit.estimator.tau  # type: ignore[attr-defined]
+    tau = fit.estimator.tau
+    assert tau is not None
     z, residual, weights = problem(fit)
     weighted = fit.design.specification.weights
     spread = (z * weights**2) @ z.T if weighted else np.eye(fit.rank)

@@ -1,8 +1,11 @@
 """Scanning a table to make a `Design`: all rows are seen before any is encoded."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from slopewise.design.blocks import Role
 from slopewise.design.coding import Variable, code_terms
@@ -24,6 +27,7 @@ from slopewise.sources.files import open_table
 from slopewise.sources.table import Chunk, Request, Table
 
 _NO_ROWS = slice(0, 0)
+_VERBATIM = re.compile(r"""C\((.+), *case *= *["']keep["']\)""")
 
 
 def design_of(formula: str, data: Any, **roles: Any) -> Design:
@@ -35,6 +39,9 @@ def design_of(formula: str, data: Any, **roles: Any) -> Design:
     for role, column in roles.items():
         if column is not None and not isinstance(column, str):
             table, column = table.with_column(f"{role}=", column), f"{role}="
+        elif role == "cluster" and (spelt_exactly := _VERBATIM.fullmatch(column or "")):
+            ids: Any = table.column(spelt_exactly[1].strip("`"), "verbatim")
+            table = table.with_column(spelt_exactly[0], np.where(ids.missing(), np.nan, ids.codes))
         names[role] = column
     others: tuple[str, ...] = ()
     if has_dot(formula):

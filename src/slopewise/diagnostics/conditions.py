@@ -151,7 +151,7 @@ def _error_findings(
 
 
 def check(estimates: Estimates, study: Study) -> Checks:
-    fit, target = estimates.fit, estimates.fit.estimator.target
+    fit, target = estimates.fit, estimates.fit.traits.target
     influence = Influence.of(estimates, study.label)
     found = {
         condition: Finding(condition, "not_assessed", text)

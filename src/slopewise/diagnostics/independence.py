@@ -16,7 +16,7 @@ from slopewise.sources.columns import Numbers
 
 
 def refit_call(fit: Fit, option: str) -> str:
-    return f"sw.{fit.estimator.name}({str(fit.design.formula)!r}, data, {option})"
+    return f"sw.{fit.traits.name}({str(fit.design.formula)!r}, data, {option})"
 
 
 def times_of(fit: Fit, name: str) -> Array:
@@ -70,7 +70,7 @@ def _over_time(estimates: Estimates, name: str) -> Finding:
         return Finding(
             "independence", verdict, size, consequence, remedy, measures=measures, allowed_for=True
         )
-    code = refit_call(fit, f"time={name!r}") if "HAC" in fit.estimator.standard_errors else ""
+    code = refit_call(fit, f"time={name!r}") if "HAC" in fit.traits.standard_errors else ""
     return Finding(
         "independence",
         verdict,
@@ -86,7 +86,7 @@ def _in_clusters(estimates: Estimates) -> Finding:
     fit, name = estimates.fit, estimates.fit.design.specification.cluster
     count, default = (
         cluster_count(fit),
-        next(se for se in fit.estimator.standard_errors if se.startswith("CR")),
+        next(se for se in fit.traits.standard_errors if se.startswith("CR")),
     )
     robust = estimates if estimates.covariance.name.startswith("CR") else estimates.using(default)
     ratios = ratio(

@@ -128,7 +128,7 @@ class Influence(Result):
         found = self.by_row
         stand_in = np.minimum(np.abs(found["studentized"]), 1) ** 2 * found["leverage"]
         return np.nan_to_num(
-            stand_in if self.fit.estimator.target == "quantile" else found["cooks_distance"]
+            stand_in if self.fit.traits.target == "quantile" else found["cooks_distance"]
         )
 
     @_once
@@ -140,8 +140,8 @@ class Influence(Result):
         suspects = np.union1d(self._outlying(), self._remote())
         suspects = suspects[np.argsort(-pull[suspects])[: 5 if fit.n < 50_000 else 2]]
         sets = [(np.array([row]), True) for row in suspects if pull[row] * fit.rank > 0.2]
-        if fit.estimator.target != "probability":
-            squares = fit if fit.estimator.target == "mean" else LeastSquares().solve(fit.design)
+        if fit.traits.has_errors:
+            squares = fit if fit.traits.projects else LeastSquares().solve(fit.design)
             group, apart = outlying_group(squares)
             if len(group) > 1 or (len(group) and group not in [rows for rows, _ in sets]):
                 sets.append((group, apart))
@@ -219,7 +219,7 @@ class Influence(Result):
 
     def flip_sentences(self) -> list[str]:
         fit, sentences = self.fit, []
-        if fit.n * fit.rank**2 * fit.estimator.refit_cost > _PRINTED_FLIP_WORK:
+        if fit.n * fit.rank**2 * fit.traits.refit_cost > _PRINTED_FLIP_WORK:
             return [
                 "influence().flips() finds rows whose removal changes a sign or a significance."
             ]
@@ -321,7 +321,7 @@ def _sparse(fit: Fit) -> str:
                 sentences.append(
                     f"Fewer than 5 rows inform {variable.name} at {listing(rare, most=4)}."
                 )
-    if fit.estimator.target == "probability" and fit.df_model:
+    if not fit.traits.has_errors and fit.df_model:
         events = int(fit.estimator.statistics(fit)["events"])
         if (each := min(events, fit.n - events) / fit.df_model) < 10:
             sentences.append(

@@ -11,7 +11,6 @@ from slopewise.diagnostics.independence import times_of
 from slopewise.document import formats
 from slopewise.errors import listing
 from slopewise.fitting.fit import Fit, Rows
-from slopewise.fitting.quantile import signs
 from slopewise.formula.syntax import Call, Constant, Node
 from slopewise.formula.terms import Formula, Term
 from slopewise.inference.curves import numeric_axes
@@ -79,7 +78,7 @@ class _Probe:
             return None
         effects = basis @ self.residual
         gain, rest = float(effects @ effects), self.residual - effects @ basis
-        if self.fit.estimator.target == "probability":
+        if not self.fit.traits.has_errors:
             total = self.fit.deviance * len(rest) / self.fit.n
             plain, noise, scores = float(chi2_p_value(gain, size)), 1.0, basis * self.residual
         else:
@@ -94,7 +93,7 @@ class _Probe:
         # Unequal spread or one wild row can mimic a curve, so the robust test must agree.
         wald = float(effects @ np.linalg.lstsq(scores @ scores.T, effects)[0])
         robust = f_p_value(max(wald, 0) / size, size, max(df, 1))
-        if self.fit.estimator.target == "probability":  # a confident miss inflates the score test
+        if not self.fit.traits.has_errors:  # a confident miss inflates the score test
             gain = min(gain, wald)
         return Bend(along, basis, max(gain - size * noise, 0) / total, max(plain, robust / 2))
 
@@ -109,9 +108,7 @@ class _Probe:
 
 def find_bends(fit: Fit, rows: Rows, time: str | None = None) -> list[Bend]:
     """Largest first, with p-values that allow for the number looked at."""
-    z, residual = fit.span(rows), rows.residual
-    if tau := getattr(fit.estimator, "tau", None):
-        residual = signs(residual, tau)
+    z, residual = fit.span(rows), fit.estimator.scores(rows.residual)
     probe = _Probe(
         fit,
         rows,
@@ -132,7 +129,7 @@ def real_bends(fit: Fit, bends: list[Bend]) -> list[Bend]:
     return [
         bend
         for bend in bends
-        if bend.p_value < 0.05 and bend.share >= _SHARES[fit.estimator.target][1]
+        if bend.p_value < 0.05 and bend.share >= _SHARES[fit.traits.target][1]
     ]
 
 
@@ -167,7 +164,7 @@ def _mended(fit: Fit, rows: Rows, bends: list[Bend]) -> Formula | None:
     swaps: dict[Node, Node] = {}
     powers = (
         predictor_powers(fit, enough={bend.along: 0.8 * bend.share for bend in bends})
-        if fit.estimator.target == "mean"
+        if fit.traits.projects
         else {}
     )
     for variable in design.variables:
@@ -209,7 +206,7 @@ def linearity(fit: Fit, rows: Rows, bends: list[Bend]) -> Finding:
             "no_concern",
             "The model gives each group its own level, so there is no line to bend.",
         )
-    target = fit.estimator.target
+    target = fit.traits.target
     measures = [
         *(reset(fit) if target == "mean" else []),
         *(Measure("curve's share", b.share, b.p_value, b.along) for b in bends),

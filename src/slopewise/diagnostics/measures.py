@@ -22,22 +22,7 @@ from slopewise.sources.table import Table
 def _scaled(fit: Fit, rows: Rows) -> tuple[Array, Array, Array]:
     """1 - leverage, the residual over the SD without its row, and the studentised residual."""
     slack = np.where(rows.slack < np.inf, rows.slack, np.nan)
-    if fit.estimator.target == "probability":
-        weights, y = rows.block.weights, rows.block[Role.RESPONSE]
-        deviance = fit.estimator.losses(rows.linear, y) * (1.0 if weights is None else weights)
-        return (
-            slack,
-            rows.residual,
-            np.sign(rows.residual) * np.sqrt(deviance + rows.leverage * rows.residual**2 / slack),
-        )
-    if fit.estimator.target == "quantile":  # the typical size of the residuals stands in for sigma
-        scaled = ratio(rows.residual, 1.25 * fit.dispersion**0.5)
-    else:
-        without = ratio(np.maximum(fit.deviance - rows.residual**2 / slack, 0), fit.df_residual - 1)
-        scaled = ratio(rows.residual, np.sqrt(without)) * (
-            np.nan if fit.exact or fit.df_residual < 2 else 1.0
-        )
-    return slack, scaled, scaled / np.sqrt(slack)
+    return slack, *fit.estimator.studentised(fit, rows, slack)
 
 
 def row_measures(fit: Fit) -> dict[str, Array]:
@@ -47,12 +32,10 @@ def row_measures(fit: Fit) -> dict[str, Array]:
         slack, _, studentized = _scaled(fit, rows)
         fitted = fit.estimator.mean(rows.linear)
         residual = (
-            rows.block[Role.RESPONSE] - fitted
-            if fit.estimator.target == "probability"
-            else rows.unweighted
+            rows.block[Role.RESPONSE] - fitted if not fit.traits.has_errors else rows.unweighted
         )
         cooks = ratio((rows.residual / slack) ** 2 * rows.leverage, fit.dispersion * fit.rank)
-        known = np.nan if fit.exact or fit.estimator.target == "quantile" else 1.0
+        known = np.nan if fit.exact or fit.traits.target == "quantile" else 1.0
         return np.array(
             [fitted, residual, np.minimum(rows.leverage, 1), studentized, cooks * known]
         )

@@ -29,7 +29,7 @@ def _attempt(what: str, checks: Checks) -> Attempt:
     fit = checks.estimates.fit
     share = (
         original_scale_r_squared(fit)
-        if fit.estimator.target == "mean"
+        if fit.traits.projects
         else 1 - fit.deviance / fit.null_deviance
     )
     return Attempt(what, str(fit.design.formula), share, checks)

@@ -279,7 +279,7 @@ def find_flips(estimates: Estimates, columns: Array) -> list[Flip]:
     fit, own, flips = estimates.fit, estimates.coefficients, []
     if flip_limit(fit) < 1 or fit.exact:
         return []
-    tau = getattr(fit.estimator, "tau", None)
+    tau = fit.estimator.tau
     scale = (
         1.0
         if tau is None

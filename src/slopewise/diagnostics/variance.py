@@ -67,7 +67,7 @@ def equal_variance(
     worst = int(np.nan_to_num(np.abs(np.log(true_over_classical))).argmax())
     off, p_value = float(true_over_classical[worst]), _trend_p_value(fit, rows, residual)
     measures = [
-        *(variance_tests(fit) if fit.estimator.target == "mean" else []),
+        *(variance_tests(fit) if fit.traits.projects else []),
         Measure("spread ratio", loud / quiet, p_value, "all"),
     ]
     verdict = graded(
@@ -104,7 +104,7 @@ def equal_variance(
     if bent:
         size = f"With the curve taken out, t{size[1:]}"
     if estimates.is_classical:
-        robust = fit.estimator.standard_errors[0]
+        robust = fit.traits.standard_errors[0]
         return Finding(
             "equal_variance",
             verdict,
@@ -116,7 +116,7 @@ def equal_variance(
         )
     remedy, code = (
         ("A weighted refit can be more precise:", "m.reweighted()")
-        if fit.estimator.target == "mean"
+        if fit.traits.projects
         else ("", "")
     )
     return Finding(

@@ -20,29 +20,33 @@ _CACHED_CELLS = 2_000_000
 FULL_LEVERAGE = 1 - 1e-6
 
 
+@dataclass(frozen=True)
+class Traits:
+    """What the layers above may assume of an estimator."""
+
+    name: str  # the function that users call
+    target: Target  # what the linear predictor describes
+    standard_errors: tuple[str, ...]  # the first that suits the design is the default
+    schemes: tuple[str, ...]  # the valid bootstraps
+    projects: bool  # the fit is a projection, so refits and sums of squares have closed forms
+    has_errors: bool  # the response is the linear predictor plus an error of free shape
+    refit_cost: float  # of one bootstrap replicate, with that of least squares as 1
+
+
 class Estimator(Protocol):
     @property
-    def name(self) -> str:
-        """The function that users call."""
+    def traits(self) -> Traits: ...
 
     @property
     def title(self) -> str: ...
 
     @property
-    def target(self) -> Target:
-        """What the linear predictor describes."""
+    def firth(self) -> bool:
+        """Whether the likelihood is penalised."""
 
     @property
-    def standard_errors(self) -> tuple[str, ...]:
-        """The valid choices of `se`. The first that suits the design is the default."""
-
-    @property
-    def schemes(self) -> tuple[str, ...]:
-        """The valid bootstrap methods."""
-
-    @property
-    def refit_cost(self) -> float:
-        """The work of one bootstrap replicate, with that of least squares as 1."""
+    def tau(self) -> float | None:
+        """The quantile that is fitted, if one is."""
 
     def solve(self, design: Design) -> "Fit": ...
 
@@ -65,6 +69,12 @@ class Estimator(Protocol):
 
     def scores_without(self, fit: "Fit", columns: list[int]) -> tuple[Array, Array]:
         """For that refit, each row's weighted root curvature and residual."""
+
+    def scores(self, residual: Array) -> Array:
+        """How hard each row pulls on the fit, from its weighted residual."""
+
+    def studentised(self, fit: "Fit", rows: "Rows", slack: Array) -> tuple[Array, Array]:
+        """Each residual over the scale without its row, and its statistic as an outlier."""
 
     def losses(self, linear: Array, response: Array) -> Array:
         """Each unweighted row's share of the deviance."""
@@ -121,6 +131,10 @@ class Fit:
     _cache: list[Rows] = field(default_factory=list, init=False, repr=False)
 
     @property
+    def traits(self) -> Traits:
+        return self.estimator.traits
+
+    @property
     def n(self) -> int:
         return self.design.n
 
@@ -139,7 +153,7 @@ class Fit:
     @property
     def weights_are_counts(self) -> bool:
         """Whether a weight repeats its row, and so enters averages, rather than sharpening it."""
-        return self.estimator.target == "probability" and bool(self.design.specification.weights)
+        return not self.traits.has_errors and bool(self.design.specification.weights)
 
     @property
     def kept(self) -> Array:

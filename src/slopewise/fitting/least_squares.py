@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,25 +10,26 @@ from slopewise.design.blocks import Role
 from slopewise.design.design import Design
 from slopewise.errors import Caution
 from slopewise.fitting.common import aliasing_notices, criteria, numeric_response, project
-from slopewise.fitting.fit import Fit, Target
+from slopewise.fitting.fit import Fit, Rows, Traits
 from slopewise.numerics import Array
+from slopewise.numerics.distributions import ratio
 from slopewise.numerics.factorisation import orthonormal
 
 
 @dataclass(frozen=True)
 class LeastSquares:
-    name: str = "ols"
-    title: str = "Least squares"
-    target: Target = "mean"
-    standard_errors: tuple[str, ...] = (
-        *("HC2", "classical", "HC0", "HC1", "HC3", "HC4", "adaptive"),
-        *("CR2", "CR1", "CR3", "HAC"),
+    traits: ClassVar = Traits(
+        "ols",
+        "mean",
+        ("HC2", "classical", "HC0", "HC1", "HC3", "HC4", "adaptive", "CR2", "CR1", "CR3", "HAC"),
+        ("pairs", "residual", "wild", "parametric", "cluster", "wild_cluster", "block"),
+        projects=True,
+        has_errors=True,
+        refit_cost=1,
     )
-    schemes: tuple[str, ...] = (
-        *("pairs", "residual", "wild", "parametric"),
-        *("cluster", "wild_cluster", "block"),
-    )
-    refit_cost: float = 1.0
+    title: ClassVar = "Least squares"
+    firth: ClassVar = False
+    tau: ClassVar = None
 
     def solve(self, design: Design) -> Fit:
         notices = numeric_response(design)
@@ -86,6 +88,15 @@ class LeastSquares:
             fit.design.whole(Role.WEIGHTS) if fit.design.specification.weights else np.ones(fit.n)
         )
         return np.sqrt(weights), fit.gather(lambda rows: rows.residual + back @ rows.z)
+
+    def scores(self, residual: Array) -> Array:
+        return residual
+
+    def studentised(self, fit: Fit, rows: Rows, slack: Array) -> tuple[Array, Array]:
+        df = np.nan if fit.exact or fit.df_residual < 2 else fit.df_residual - 1
+        without = np.maximum(fit.deviance - rows.residual**2 / slack, 0) / df
+        scaled = ratio(rows.residual, np.sqrt(without))
+        return scaled, scaled / np.sqrt(slack)
 
     def losses(self, linear: Array, response: Array) -> Array:
         return (response - linear) ** 2

@@ -1,6 +1,7 @@
 """Logistic regression, as R's `glm`, or with Firth's penalty as `brglm2`."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -9,7 +10,7 @@ from slopewise.design.blocks import Role
 from slopewise.design.design import Design
 from slopewise.errors import SlopewiseError, listing, quoted
 from slopewise.fitting.common import aliasing_notices, criteria, project
-from slopewise.fitting.fit import Fit, Target
+from slopewise.fitting.fit import Fit, Rows, Traits
 from slopewise.fitting.likelihood import Likelihood, State, logistic_parts
 from slopewise.fitting.separation import refuse_separation
 from slopewise.formula.evaluate import find_level
@@ -87,14 +88,16 @@ def _not_converged() -> SlopewiseError:
 @dataclass(frozen=True)
 class Logistic:
     firth: bool = False
-    name: str = "logit"
-    target: Target = "probability"
-    standard_errors: tuple[str, ...] = (
-        *("classical", "HC0", "HC1", "HC2", "HC3", "HC4"),
-        *("CR2", "CR1", "CR3", "HAC"),
+    tau: ClassVar = None
+    traits: ClassVar = Traits(
+        "logit",
+        "probability",
+        ("classical", "HC0", "HC1", "HC2", "HC3", "HC4", "CR2", "CR1", "CR3", "HAC"),
+        ("pairs", "parametric", "cluster", "block"),
+        projects=False,
+        has_errors=False,
+        refit_cost=20,
     )
-    schemes: tuple[str, ...] = ("pairs", "parametric", "cluster", "block")
-    refit_cost: float = 20.0
 
     @property
     def title(self) -> str:
@@ -193,6 +196,15 @@ class Logistic:
         assert root is not None
         weight = 1.0 if block.root_weights is None else block.root_weights
         return root * weight, residual * weight
+
+    def scores(self, residual: Array) -> Array:
+        return residual
+
+    def studentised(self, fit: Fit, rows: Rows, slack: Array) -> tuple[Array, Array]:
+        weights = 1.0 if rows.block.weights is None else rows.block.weights
+        deviance = self.losses(rows.linear, rows.block[Role.RESPONSE]) * weights
+        size = np.sqrt(deviance + rows.leverage * rows.residual**2 / slack)
+        return rows.residual, np.sign(rows.residual) * size
 
     def losses(self, linear: Array, response: Array) -> Array:
         return 2 * logistic_parts(linear, response)[2]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from slopewise.design.design import Design
 from slopewise.document import formats
 from slopewise.errors import Caution, SlopewiseError
 from slopewise.fitting.common import aliasing_notices, criteria, numeric_response, project
-from slopewise.fitting.fit import Fit, Target
+from slopewise.fitting.fit import Fit, Rows, Traits
 from slopewise.numerics import Array
 from slopewise.numerics.factorisation import column_dots, complement, orthonormal
 
@@ -127,11 +128,16 @@ def _null_loss(design: Design, tau: float) -> float:
 @dataclass(frozen=True)
 class Quantile:
     tau: float = 0.5
-    name: str = "lad"
-    target: Target = "quantile"
-    standard_errors: tuple[str, ...] = ("robust", "classical", "kernel", "nid", "CR1")
-    schemes: tuple[str, ...] = ("pairs", "cluster")
-    refit_cost: float = 100.0
+    firth: ClassVar = False
+    traits: ClassVar = Traits(
+        "lad",
+        "quantile",
+        ("robust", "classical", "kernel", "nid", "CR1"),
+        ("pairs", "cluster"),
+        projects=False,
+        has_errors=True,
+        refit_cost=100,
+    )
 
     @property
     def title(self) -> str:
@@ -217,6 +223,14 @@ class Quantile:
     def scores_without(self, fit: Fit, columns: list[int]) -> tuple[Array, Array]:
         residual, weights = self._residuals_without(fit, orthonormal(fit.directions[columns]))
         return weights, weights * signs(residual, self.tau)
+
+    def scores(self, residual: Array) -> Array:
+        return signs(residual, self.tau)
+
+    def studentised(self, fit: Fit, rows: Rows, slack: Array) -> tuple[Array, Array]:
+        # The mean size of normal errors is their standard deviation over 1.25.
+        scaled = rows.residual / (1.25 * fit.dispersion**0.5 or np.nan)
+        return scaled, scaled / np.sqrt(slack)
 
     def losses(self, linear: Array, response: Array) -> Array:
         return (response - linear) * (self.tau - (response < linear))

@@ -135,7 +135,7 @@ def _source(estimates: Estimates, name: str, gain: float, tested: Array) -> Sour
 def _term_source(estimates: Estimates, term: Term, kind: str) -> Source:
     fit = estimates.fit
     summed, tested = _directions(estimates, term, kind)
-    if fit.estimator.target == "mean":
+    if fit.traits.projects:
         gain = float(np.square(summed @ fit.effects).sum())
     else:
         aside = _set_aside(fit.design.formula.terms, term, kind)
@@ -161,7 +161,7 @@ def anova(estimates: Estimates, kind: int | str) -> Anova:
         )
     residual, of_squares = (
         Source("Residuals", fit.deviance, fit.df_residual),
-        fit.estimator.target == "mean",
+        fit.traits.projects,
     )
     if kind == "overall":
         tested = np.eye(fit.rank)[fit.design.formula.intercept :]
@@ -185,7 +185,7 @@ def anova(estimates: Estimates, kind: int | str) -> Anova:
         if source.test and np.isnan(source.test.p_value)
     ]
     method = f"Wald, {estimates.covariance.label}"
-    if estimates.is_classical and fit.estimator.target != "quantile":
+    if estimates.is_classical and fit.traits.target != "quantile":
         method = "classical F" if of_squares else "likelihood ratio"
     elif of_squares:
         notices.append(

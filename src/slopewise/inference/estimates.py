@@ -129,7 +129,7 @@ class Estimates:
 
     @property
     def tests_by_likelihood(self) -> bool:
-        return self.is_classical and self.fit.estimator.target == "probability"
+        return self.is_classical and not self.fit.traits.has_errors
 
     def using(self, se: str) -> "Estimates":
         """The same fit with another covariance."""
@@ -159,7 +159,7 @@ class Estimates:
     @property
     def profiles(self) -> bool:
         """Wald intervals fail under separation, so Firth's fit uses its profile likelihood."""
-        return self.is_classical and getattr(self.fit.estimator, "firth", False)
+        return self.is_classical and self.fit.estimator.firth
 
     def _profiled(self, wald: Inferred) -> Inferred:
         fit = self.fit

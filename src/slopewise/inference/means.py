@@ -194,7 +194,7 @@ def level_means(estimates: Estimates, factors: str | Sequence[str], adjust: str)
         )
     if np.isnan(means.estimate).any():
         notices.append("A mean is missing where it needs a combination of levels that has no data.")
-    if fit.estimator.target == "probability":
+    if not fit.traits.has_errors:
         notices.append("Differences are in log-odds.")
         mean = fit.estimator.mean
         means = replace(

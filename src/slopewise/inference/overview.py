@@ -38,8 +38,8 @@ def equation(fit: Fit, most: int = 8) -> str:
         )
     right = " ".join(parts).removeprefix("+ ") + " + ..." * (fit.rank > most)
     left = design.response.name
-    if fit.estimator.target == "probability":
+    if not fit.traits.has_errors:
         left = f"log-odds({left} is {design.response.levels[1]})"
-    elif fit.estimator.target == "quantile":
+    elif fit.traits.target == "quantile":
         left = fit.estimator.outcome(design, left)
     return f"{left} = {'-' + right[2:] if right.startswith('- ') else right}"

@@ -153,10 +153,10 @@ def predict(
         interval = choose(
             "interval", "mean" if interval == "confidence" else interval, ["mean", "prediction"]
         )
-    if interval == "prediction" and fit.estimator.target != "mean":
+    if interval == "prediction" and not fit.traits.projects:
         raise SlopewiseError(
             "A new yes/no outcome has no interval. Use interval='mean' for its probability."
-            if fit.estimator.target == "probability"
+            if not fit.traits.has_errors
             else "One quantile says nothing of an individual's spread. Use interval='mean' for the "
             "fitted quantile, or fit quantile=0.025 and quantile=0.975."
         )

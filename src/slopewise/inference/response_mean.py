@@ -34,7 +34,7 @@ class ResponseMean:
     @classmethod
     def of(cls, fit: Fit) -> "ResponseMean":
         scale = response_scale(fit)
-        if scale.inverse is None or fit.estimator.target != "mean":
+        if scale.inverse is None or not fit.traits.projects:
             return cls(fit, scale, np.zeros(1))
         linear, residual = fit.gather(lambda rows: np.array([rows.linear, rows.unweighted]))
         plain = cls(fit, scale, _typical_errors(residual))
@@ -51,9 +51,7 @@ class ResponseMean:
 
     @property
     def is_linear(self) -> bool:
-        return self.on_link or (
-            self.scale.inverse is None and self.fit.estimator.target != "probability"
-        )
+        return self.on_link or (self.scale.inverse is None and self.fit.traits.has_errors)
 
     @property
     def _step(self) -> float:

@@ -77,7 +77,7 @@ def _undo(node: Node, fit: Fit) -> tuple[Node, Callable[[Array], Array]] | None:
 
 def response_scale(fit: Fit) -> ResponseScale:
     node = fit.design.formula.response
-    step = _undo(node, fit) if fit.estimator.target != "probability" else None
+    step = _undo(node, fit) if fit.traits.has_errors else None
     if step is None:
         return ResponseScale(node)
     original, inverse = step

@@ -23,7 +23,7 @@ _MOST_LINES = 6
 def _observed(shown: Shown, x: Array, own: Array, colour: int | str) -> Points:
     """The rows themselves or, for a yes/no response, the share of events in windows of x."""
     y = shown.rows.block[Role.RESPONSE]
-    if shown.fit.estimator.target != "probability":
+    if shown.fit.traits.has_errors:
         return Points(x[own], y[own], colour)
     weights = np.ones(len(x)) if shown.rows.block.weights is None else shown.rows.block.weights
     centres, shares, _ = windows(
@@ -36,7 +36,7 @@ def _y_label(fit: Fit) -> str:
     response = fit.design.response
     return (
         f"share with {response.name} = {response.levels[1]}"
-        if fit.estimator.target == "probability"
+        if not fit.traits.has_errors
         else response.name
     )
 
@@ -102,22 +102,20 @@ def _level_panel(estimates: Estimates, shown: Shown, request: Request) -> Panel:
         estimates, request, np.array([levels.index(name) for name in panel.categories])
     )
     ranges = Intervals(np.arange(len(fitted)), fitted, low, high)
-    return replace(
-        panel, marks=[ranges] if fit.estimator.target == "probability" else [*panel.marks, ranges]
-    )
+    return replace(panel, marks=[ranges] if not fit.traits.has_errors else [*panel.marks, ranges])
 
 
 def fitted(estimates: Estimates, beside: Estimates | None = None) -> Chart:
     """The most direct picture of the data and the fit that the formula allows."""
     fit, design = estimates.fit, estimates.fit.design
-    shown = Shown.of(fit, 50_000) if fit.estimator.target == "probability" else Shown.of(fit)
+    shown = Shown.of(fit, 50_000) if not fit.traits.has_errors else Shown.of(fit)
     numeric = [r for r in design.predictors if is_numeric(design, r)]
     factors = [r for r in design.predictors if r not in numeric]
     few = len(factors) == 1 and len(design.levels(factors[0])) <= _MOST_LINES
     level, y = formats.level(estimates.level), shown.rows.block[Role.RESPONSE]
     data = (
         "The share of events in windows of the predictor"
-        if fit.estimator.target == "probability"
+        if not fit.traits.has_errors
         else "The data"
     )
     if len(numeric) == 1 and (few or not factors):
@@ -139,17 +137,13 @@ def fitted(estimates: Estimates, beside: Estimates | None = None) -> Chart:
             shown.caption("The response's distribution."),
         )
     linear = shown.rows.linear
-    edge = 0.005 if fit.estimator.target == "probability" else 0.0
+    edge = 0.005 if not fit.traits.has_errors else 0.0
     grid = np.linspace(np.quantile(linear, edge), np.quantile(linear, 1 - edge), 80)
     marks: list[Mark] = [
         _observed(shown, linear, np.ones(len(y), bool), "data"),
         Line(grid, fit.estimator.mean(grid)),
     ]
-    label = (
-        "fitted log-odds"
-        if fit.estimator.target == "probability"
-        else f"fitted {design.response.name}"
-    )
+    label = "fitted log-odds" if not fit.traits.has_errors else f"fitted {design.response.name}"
     return Chart(
         [Panel(marks, label, _y_label(fit))],
         shown.caption("Observed against fitted values: the nearer the line, the better the fit."),
@@ -160,7 +154,7 @@ def response(estimates: Estimates) -> Chart:
     fit, shown = estimates.fit, Shown.of(estimates.fit)
     y, name, panels = shown.rows.block[Role.RESPONSE], fit.design.response.name, []
     for request in fit.design.predictors[:MOST_PANELS]:
-        if fit.estimator.target != "probability":
+        if fit.traits.has_errors:
             numeric = is_numeric(fit.design, request)
             x, label = shown.axis(request)
             panels.append(
@@ -272,7 +266,7 @@ def coefficients(estimates: Estimates, shown: Sequence[int] | Array | None = Non
         found.conf_low * step,
         found.conf_high * step,
     )
-    outcome = "log-odds" if fit.estimator.target == "probability" else fit.design.response.name
+    outcome = "log-odds" if not fit.traits.has_errors else fit.design.response.name
     panel = Panel(
         [Rule(0, vertical=True), ranges],
         f"difference in {outcome}",

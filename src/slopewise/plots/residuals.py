@@ -24,7 +24,7 @@ _BINNED_ROWS = 100_000
 def _against(shown: Shown, x: Array, label: str, title: str = "") -> Panel:
     """Residuals with their trend and, around it, two local standard deviations."""
     rows, own = shown.rows, shown.random
-    if shown.fit.estimator.target == "probability":
+    if not shown.fit.traits.has_errors:
         return _binned(shown, x, label, title)
     if np.ptp(x) <= 1e-12 * np.abs(x).max():
         return Panel(
@@ -61,11 +61,11 @@ def _prior_weights(rows: Rows) -> Array:
 
 
 def _shown(fit: Fit) -> Shown:
-    return Shown.of(fit, _BINNED_ROWS) if fit.estimator.target == "probability" else Shown.of(fit)
+    return Shown.of(fit, _BINNED_ROWS) if not fit.traits.has_errors else Shown.of(fit)
 
 
 def _fitted_panel(shown: Shown) -> Panel:
-    if shown.fit.estimator.target == "probability":
+    if not shown.fit.traits.has_errors:
         return _against(
             shown,
             shown.fit.estimator.mean(shown.rows.linear),
@@ -97,7 +97,7 @@ def against_predictors(estimates: Estimates) -> Chart:
 
 
 def _continuous(fit: Fit) -> None:
-    if fit.estimator.target == "probability":
+    if not fit.traits.has_errors:
         raise SlopewiseError(
             "A yes/no response has no error shape or spread to plot. Use plot('residuals') or "
             "plot('calibration')."
@@ -200,7 +200,7 @@ def _calibration_panel(shown: Shown) -> Panel:
 
 
 def calibration(estimates: Estimates) -> Chart:
-    if estimates.fit.estimator.target != "probability":
+    if estimates.fit.traits.has_errors:
         raise SlopewiseError("A calibration plot is for sw.logit. Use plot('residuals').")
     shown = _shown(estimates.fit)
     return Chart(
@@ -211,7 +211,7 @@ def calibration(estimates: Estimates) -> Chart:
 
 def overview(estimates: Estimates) -> Chart:
     fit, shown = estimates.fit, _shown(estimates.fit)
-    if fit.estimator.target == "probability":
+    if not fit.traits.has_errors:
         caption = (
             "Averages of rows with similar fitted probabilities: most should lie in the band, "
             "and near the diagonal."

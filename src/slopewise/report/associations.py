@@ -34,9 +34,9 @@ class _Wording:
     @property
     def outcome(self) -> str:
         fit, name = self.estimates.fit, self.namer.label(self.scale.name)
-        if fit.estimator.target == "probability":
+        if fit.traits.target == "probability":
             return f"the odds that {name} is {fit.design.response.levels[1]}"
-        if self.scale.log_base and fit.estimator.target == "mean":
+        if self.scale.log_base and fit.traits.target == "mean":
             return f"typical (geometric mean) {name}"
         return fit.estimator.outcome(fit.design, name)
 
@@ -55,7 +55,7 @@ class _Wording:
     def clause(self, estimate: float, low: float, high: float, verb: str) -> str:
         interval = f"{formats.level(self.estimates.level)} interval"
         clear = low > 0 or high < 0
-        if self.estimates.fit.estimator.target == "probability":
+        if self.estimates.fit.traits.target == "probability":
             ratio, *ends = self._factors([estimate, low, high])
             size, bounds = (
                 formats.number(ratio, 3 + (0 < abs(ratio - 1) < 0.05)),

@@ -162,7 +162,7 @@ def _moderator(design: Design, request: Request) -> Request | None:
         for c in term.columns
     }
     others = [r for r in design.predictors if r[0] in partners - {request[0]}]
-    few = [r for r in others if is_numeric(design, r) or len(design.levels(r)) <= _MOST_CONTEXTS]  # type: ignore[union-attr]
+    few = [r for r in others if is_numeric(design, r) or len(design.levels(r)) <= _MOST_CONTEXTS]
     return min(few, key=lambda r: is_numeric(design, r), default=None)
 
 

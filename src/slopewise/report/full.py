@@ -229,7 +229,7 @@ def _remedies(attempts: list[Attempt]) -> list[Block]:
         ):
             columns.append(Column(finding.name, verdicts, "text"))
     note = "R-squared is on the response's original scale throughout. " * (
-        fit.estimator.target == "mean"
+        fit.traits.target == "mean"
     )
     formulas = [block for a in attempts[1:] for block in (Paragraph(f"{a.what}:"), Code(a.formula))]
     return [
@@ -247,7 +247,7 @@ def _anova(estimates: Estimates) -> list[Block]:
     if (
         not fit.df_model
         or fit.exact
-        or (fit.estimator.target != "mean" and fit.n * len(fit.design.formula.terms) > 1_000_000)
+        or (fit.traits.target != "mean" and fit.n * len(fit.design.formula.terms) > 1_000_000)
     ):
         return []
     by_term = 1 < len(fit.design.formula.terms) <= 60

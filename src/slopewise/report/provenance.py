@@ -36,9 +36,11 @@ def _fit_options(estimates: Estimates) -> dict[str, Any]:
         "lags": estimates.covariance.lags,
         **{role: getattr(specification, role) for role in ("cluster", "weights", "time")},
         "level": None if estimates.level == 0.95 else estimates.level,
-        "event": fit.design.response.levels[1] if estimator.target == "probability" else None,
-        "firth": getattr(estimator, "firth", None) or None,
-        "quantile": getattr(estimator, "tau", None),
+        "event": fit.design.response.levels[1]
+        if estimator.traits.target == "probability"
+        else None,
+        "firth": estimator.firth or None,
+        "quantile": estimator.tau,
     }
     return {name: value for name, value in options.items() if value is not None}
 
@@ -80,7 +82,7 @@ def command(estimates: Estimates, study: Study, seed: int, reps: int | None, out
             "dates": table.dialect.dates,
         }
         options = {
-            "model": fit.estimator.name,
+            "model": fit.traits.name,
             **options,
             **{k: v for k, v in reading.items() if v},
             **stated,
@@ -102,7 +104,7 @@ def command(estimates: Estimates, study: Study, seed: int, reps: int | None, out
 
     without = f".without({table.row_labels(np.array(excluded)).tolist()!r})" if excluded else ""
     return (
-        f"sw.{fit.estimator.name}({formula!r}, "
+        f"sw.{fit.traits.name}({formula!r}, "
         f"data{arguments(options)}){without}.report({output!r}{arguments(stated)})"
     )
 
@@ -114,9 +116,9 @@ def methods(inference: Inference, study: Study, reps: int | None, output: str) -
         "mean": "least squares",
         "probability": "logistic regression",
         "quantile": "quantile regression",
-    }[fit.estimator.target]
+    }[fit.traits.target]
     how = f"weighted {how}" if design.specification.weights else how
-    how += " with Firth's penalty" * getattr(fit.estimator, "firth", False)
+    how += " with Firth's penalty" * fit.estimator.firth
     dropped = f", after dropping {design.dropped:,} that had a missing value or no weight" * bool(
         design.dropped
     )

@@ -15,7 +15,7 @@ from slopewise.numerics import Array
 def least_squares_beside(estimates: Estimates) -> Estimates | None:
     """For a quantile fit, the usual line to hold it against."""
     fit = estimates.fit
-    if fit.estimator.target != "quantile":
+    if fit.traits.target != "quantile":
         return None
     return Estimates.default(LeastSquares().solve(fit.design), estimates.level)
 
@@ -51,7 +51,7 @@ def coefficient_tables(estimates: Estimates, shown: Array | None = None) -> list
         rest = rest[1:]  # one value for all, which the heading gives
     tables = [Table([terms, estimate, error, *classical, interval, *rest])]
     interval_heading = f"{formats.level(estimates.level)} interval"
-    if fit.estimator.target == "probability":
+    if fit.traits.target == "probability":
         ratios = odds_ratios(found)
         bounds = list(zip(ratios["conf_low"], ratios["conf_high"]))
         tables.append(
@@ -90,7 +90,7 @@ def method_words(estimates: Estimates) -> str:
 def fit_lines(estimates: Estimates) -> list[str]:
     fit, found = estimates.fit, glance(estimates)
     number = formats.number
-    if fit.estimator.target == "mean":
+    if fit.traits.target == "mean":
         kind = "R-squared" if fit.design.formula.intercept else "uncentered R-squared"
         correlation = f"r = {number(found['r'])}, " * (
             fit.df_model == 1 and fit.design.formula.intercept
@@ -101,7 +101,7 @@ def fit_lines(estimates: Estimates) -> list[str]:
             f"Residual SD = {number(found['sigma'])} on {fit.df_residual:,} df, RMSE = "
             f"{number(found['rmse'])}",
         ][not fit.df_model :]
-    elif fit.estimator.target == "probability":
+    elif fit.traits.target == "probability":
         lines = [
             f"Deviance = {number(fit.deviance, 5)} (null {number(fit.null_deviance, 5)}), AIC = "
             f"{number(found['aic'], 5)}, McFadden's R-squared = {number(found['r_squared'])}"
@@ -118,7 +118,7 @@ def fit_lines(estimates: Estimates) -> list[str]:
             else f"none, as {UNTESTABLE.partition('.')[0]}"
         )
         lines.append(f"Overall test: {overall}")
-        if not estimates.is_classical and fit.estimator.target == "mean":
+        if not estimates.is_classical and fit.traits.target == "mean":
             lines.append(f"Classical test: {estimates.using('classical').overall}")
     return lines
 
@@ -130,7 +130,7 @@ def rows_words(fit: Fit) -> str:
     ) + f", weighted by {str(design.specification.weights).removesuffix('=')}" * bool(
         design.specification.weights
     )
-    if fit.estimator.target == "probability":
+    if fit.traits.target == "probability":
         events = int(fit.estimator.statistics(fit)["events"])
         words += (
             f"; the event is {design.response.name} = {design.response.levels[1]} ({events:,} rows)"

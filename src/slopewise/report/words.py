@@ -51,12 +51,12 @@ def namer_for(estimates: Estimates, study: Study) -> Namer:
 def fit_sentence(estimates: Estimates, namer: Namer) -> str:
     fit, name = estimates.fit, namer.label(estimates.fit.design.response.name)
     share = formats.percent(1 - fit.deviance / fit.null_deviance) if fit.null_deviance else "all"
-    if fit.estimator.target == "probability":
+    if fit.traits.target == "probability":
         return (
             f"The model removes {share} of the deviance, a measure of how poorly the overall rate "
             f"alone predicts {name}."
         )
-    if fit.estimator.target == "quantile":
+    if fit.traits.target == "quantile":
         return (
             f"The model removes {share} of the absolute error that one value for all rows would "
             "leave."
@@ -112,12 +112,10 @@ def intercept_sentences(estimates: Estimates, namer: Namer) -> list[str]:
     ]
     where = f"Where {listing(settings, most=5)}, the" if settings else "The"
     outcome = fit.estimator.outcome(design, namer.label(scale.name))
-    outcome = (
-        f"geometric {outcome}" if scale.log_base and fit.estimator.target == "mean" else outcome
-    )
+    outcome = f"geometric {outcome}" if scale.log_base and fit.traits.target == "mean" else outcome
     amount = (
         formats.number(value)
-        if fit.estimator.target == "probability"
+        if fit.traits.target == "probability"
         else namer.amount(scale.name, formats.number(value))
     )
     return [
@@ -129,7 +127,7 @@ def intercept_sentences(estimates: Estimates, namer: Namer) -> list[str]:
 def adjustment_sentences(estimates: Estimates, namer: Namer) -> list[str]:
     """Slopes that are quite different when their predictor stands alone."""
     fit, design, found = estimates.fit, estimates.fit.design, []
-    if len(design.predictors) < 2 or not design.formula.intercept or fit.estimator.target != "mean":
+    if len(design.predictors) < 2 or not design.formula.intercept or fit.traits.target != "mean":
         return []
     for term in design.formula.terms:
         k, node = design.coding.spans[term].start, term.variables[0]
@@ -176,7 +174,7 @@ def row_sentences(estimates: Estimates, namer: Namer, row: Any) -> list[str]:
         row_names(fit, kept, label), rows.block[Role.RESPONSE], fit.estimator.mean(rows.linear)
     ):
         who = who if label else f"row {who}"
-        if fit.estimator.target == "probability":
+        if fit.traits.target == "probability":
             levels = fit.design.response.levels
             sentences.append(
                 f"For {who} the model gives {levels[1]} a chance of {formats.percent(fitted)}, "
@@ -206,11 +204,11 @@ def assumption_sentences(estimates: Estimates) -> list[str]:
         else "the rows"
     )
     form = {"mean": "the mean", "probability": "the log-odds", "quantile": "the quantile"}[
-        fit.estimator.target
+        fit.traits.target
     ]
     spread = ""
-    if fit.estimator.target != "probability":
-        normal = ", and with few rows a roughly normal shape" * (fit.estimator.target == "mean")
+    if fit.traits.target != "probability":
+        normal = ", and with few rows a roughly normal shape" * (fit.traits.target == "mean")
         spread = (
             f" They also assume that the errors have one spread{normal}."
             if estimates.is_classical

@@ -68,7 +68,7 @@ class Bootstrap(Result):
     @property
     def n_singular(self) -> int:
         """Resamples that could not estimate some term."""
-        return int(np.isnan(self.deviations[np.isfinite(self.quantities.values)]).any(axis=0).sum())
+        return int(np.isnan(self.deviations)[np.isfinite(self.quantities.values)].any(axis=0).sum())
 
     @property
     def default_interval(self) -> str:
@@ -79,28 +79,16 @@ class Bootstrap(Result):
     def _studentised(self) -> tuple[Array, Array]:
         """The data's standard errors and each replicate's t. It replays the same random streams."""
         if "studentised" not in self._memo:
-            known = np.isfinite(self.quantities.values)
-            units, lengths = (
-                unit_rows(self.quantities.directions[known]),
-                self.quantities.lengths[known],
-            )
-            std_error, statistics = (
-                np.full(len(known), np.nan),
-                np.full(self.deviations.shape, np.nan),
-            )
-            variances = run(
-                lambda b: self.scheme.variances(b, units),
-                self.reps,
-                self.scheme.batch,
-                "t intervals",
-                self.estimates.fit,
-            )
+            units, lengths = unit_rows(self.quantities.directions), self.quantities.lengths
             observed = self.scheme.observed_variances(units)
-            std_error[known] = np.sqrt(observed) * lengths
             floor = 1e-16 * observed[:, None] + 1e-300  # a resample can be fitted exactly
-            statistics[known] = ratio(
-                self.deviations[known], np.sqrt(np.maximum(variances, floor)) * lengths[:, None]
-            )
+
+            def work(batch: Array) -> Array:
+                variances = np.maximum(self.scheme.variances(batch, units), floor)
+                return ratio(self.deviations[:, batch], np.sqrt(variances) * lengths[:, None])
+
+            statistics = run(work, self.reps, self.scheme.batch, "t intervals", self.estimates.fit)
+            std_error = np.sqrt(observed) * lengths
             self._memo["studentised"] = std_error, statistics
         return self._memo["studentised"]
 
@@ -175,14 +163,14 @@ class Bootstrap(Result):
             one or self._interval(k, "percentile", level) or Interval()
             for k, one in enumerate(found)
         ]
-        usable = [row[np.isfinite(row)] for row in self.deviations]
+        std_error, bias, reps = map(np.array, zip(*map(_moments, self.deviations)))
         records: dict[str, Any] = {
             "term": self.terms,
             "estimate": self.quantities.values,
-            "std_error": np.array([row.std(ddof=1) if len(row) > 1 else np.nan for row in usable]),
-            "bias": np.array([row.mean() if len(row) else np.nan for row in usable]),
+            "std_error": std_error,
+            "bias": bias,
             **{name: np.array([getattr(row, name) for row in rows]) for name in vars(rows[0])},
-            "reps": np.array([len(row) for row in usable]),
+            "reps": reps,
         }
         self._memo[kind, level] = records, notices
         return records, notices
@@ -317,6 +305,13 @@ class Bootstrap(Result):
         )
 
 
+def _moments(deviations: Array) -> tuple[float, float, int]:
+    usable = deviations[np.isfinite(deviations)]
+    if len(usable) < 2:
+        return np.nan, np.nan, len(usable)
+    return float(usable.std(ddof=1)), float(usable.mean()), len(usable)
+
+
 def _deviations(estimates: Estimates, scheme: Scheme, wanted: Quantities, reps: int) -> Array:
     units = unit_rows(wanted.directions)
     lengths = np.where(np.isfinite(wanted.values), wanted.lengths, np.nan)[:, None]
@@ -332,7 +327,7 @@ def _deviations(estimates: Estimates, scheme: Scheme, wanted: Quantities, reps: 
 def _notices(result: Bootstrap) -> list[str]:
     fit, reps = result.estimates.fit, result.reps
     notices: list[str] = []
-    lost = np.isnan(result.deviations[fit.kept]).sum(axis=1)
+    lost = np.isnan(result.deviations).sum(axis=1)[fit.kept]
     if lost.any():
         names = listing(
             (fit.design.names[fit.kept[k]] for k in np.argsort(-lost) if lost[k]), most=4

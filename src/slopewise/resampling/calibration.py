@@ -184,7 +184,7 @@ def _dependent(fit: Fit, errors: Array, shape: Array) -> tuple[Simulate, str]:
 def _world(fit: Fit) -> tuple[Simulate, str]:
     """A way to draw new responses for which the fitted coefficients are the truth."""
     linear, residual = fit.gather(lambda rows: np.array([rows.linear, rows.residual]))
-    if fit.estimator.target == "probability":
+    if not fit.traits.has_errors:
         normal = normal_quantile((np.arange(4096) + 0.5) / 4096)
         errors, words = _dependent(fit, residual, normal)
         limit = normal_quantile(fit.estimator.mean(linear))
@@ -196,7 +196,7 @@ def _world(fit: Fit) -> tuple[Simulate, str]:
     errors, words = _dependent(fit, residual / sd, spread.shape - spread.shape.mean())
     if fit.design.specification.weights:
         sd = sd / np.sqrt(fit.design.whole(Role.WEIGHTS))
-    if tau := getattr(fit.estimator, "tau", None):
+    if tau := fit.estimator.tau:
         linear = linear - sd * np.quantile(
             [errors(streams.generator(k)) for k in range(1 + 50_000 // fit.n)], tau
         )
@@ -263,7 +263,7 @@ def _default_methods(estimates: Estimates) -> list[str]:
         *usual[dependence(fit.design.specification)],
         estimates.covariance.name,
     ]
-    return [*dict.fromkeys(m for m in wanted if m in fit.estimator.standard_errors), *_BOOTSTRAPS]
+    return [*dict.fromkeys(m for m in wanted if m in fit.traits.standard_errors), *_BOOTSTRAPS]
 
 
 def calibrate(
@@ -275,17 +275,17 @@ def calibrate(
         raise SlopewiseError(
             "The fit is perfect, so there are no errors to simulate from. Check the formula."
         )
-    known = [*fit.estimator.standard_errors, *_BOOTSTRAPS]
+    known = [*fit.traits.standard_errors, *_BOOTSTRAPS]
     chosen = (
         _default_methods(estimates)
         if methods is None
         else [own, *(choose("method", m, known) for m in np.ravel(methods))]
     )
     chosen = list(dict.fromkeys(chosen))
-    simple = fit.estimator.target == "mean" and not dependence(fit.design.specification)
+    simple = fit.traits.projects and not dependence(fit.design.specification)
     quick = [m for m in chosen if simple and m in _CLOSED_FORM]
     slow, notices = [m for m in chosen if m not in quick], []
-    seconds = 0.004 + fit.n * (fit.rank**2 + 100) * fit.estimator.refit_cost * 2e-8
+    seconds = 0.004 + fit.n * (fit.rank**2 + 100) * fit.traits.refit_cost * 2e-8
     if methods is None and reps is None and 100 * seconds > 15:
         skipped = [m for m in slow if m != own and (simple or m in _BOOTSTRAPS)]
         slow = [m for m in slow if m not in skipped]

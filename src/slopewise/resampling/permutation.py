@@ -152,7 +152,7 @@ def _nulls(
             f"Permuting would break the time order of {quoted(specification.time)} and overstate "
             "the evidence. Use bootstrap(), which draws blocks, or test()."
         )
-    if fit.estimator.target == "mean" and not specification.cluster:
+    if fit.traits.projects and not specification.cluster:
         engine = FreedmanLane.of(
             fit, Arrangements.of(seed, reps, strata, lambda: design_traits(fit))
         )

@@ -101,7 +101,7 @@ class LogisticRefits:
 
     def _newton(self, start: Array, weights: Array, response: Array) -> tuple[Array, Array]:
         """Each replicate's move from the fit, NaN if it has none; and which are singular."""
-        z, firth = self.columns.z, self.fit.estimator.firth  # type: ignore[attr-defined]
+        z, firth = self.columns.z, self.fit.estimator.firth
         moves, active = np.tile(start[:, None], len(weights)), np.arange(len(weights))
         for count in range(_FIRTH_STEPS if firth else _NEWTON_STEPS):
             excess, curvature, score = self._local(moves[:, active], weights, response)
@@ -202,7 +202,8 @@ class QuantileRefits:
     def deviations(self, replicates: Array, units: Array) -> Array:
         weights = _row_counts(self.fit, self.seed, replicates, self.grouping)[1] * self.prior
         moves = np.empty((len(replicates), self.fit.rank))
-        simplex.descend_each(self.columns.z, self.residual, weights, self.fit.estimator.tau, moves)  # type: ignore[attr-defined]
+        assert self.fit.estimator.tau is not None
+        simplex.descend_each(self.columns.z, self.residual, weights, self.fit.estimator.tau, moves)
         return (
             units @ moves.T + 0 * batched.solve_all(self.columns.bordered(weights), units).variances
         )
@@ -228,6 +229,6 @@ def refitting(
         else None
     )
     label = grouping.label if grouping else f"{method} bootstrap"
-    if fit.estimator.target == "quantile":
+    if fit.traits.target == "quantile":
         return QuantileRefits.of(fit, seed, label, grouping)
     return LogisticRefits.of(fit, seed, label, grouping, method == "parametric")

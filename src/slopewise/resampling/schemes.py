@@ -29,17 +29,20 @@ def choose_method(fit: Fit, method: str | None) -> str:
     specification, estimator = fit.design.specification, fit.estimator
     tied = dependence(specification)
     valid = [
-        name for name, kind in _ALLOWS_FOR.items() if kind == tied and name in estimator.schemes
+        name
+        for name, kind in _ALLOWS_FOR.items()
+        if kind == tied and name in estimator.traits.schemes
     ]
     if method is None:
         return valid[0]
     spelt = str(method).replace("-", "_").replace(" ", "_").replace("moving_", "")
     name = choose("method", spelt, _ALLOWS_FOR)
     way_out = f"Use method={listing(map(quoted, valid), last='or')}."
-    if name not in estimator.schemes:
+    if name not in estimator.traits.schemes:
         raise SlopewiseError(
-            f"The {name} bootstrap does not apply to sw.{estimator.name}: it builds a new response "
-            f"from additive errors around a mean, which this model does not have. {way_out}"
+            f"The {name} bootstrap does not apply to sw.{estimator.traits.name}: it builds a new "
+            "response from additive errors around a mean, which this model does not have. "
+            f"{way_out}"
         )
     if name in valid:
         return name
@@ -71,7 +74,7 @@ def scheme_for(
         raise SlopewiseError("weights= chooses the wild bootstrap's weights. Add method='wild'.")
     if block_length is not None and method != "block":
         raise SlopewiseError("block_length= is for method='block', which needs a model with time=.")
-    if fit.estimator.target != "mean":
+    if not fit.traits.projects:
         return refitting(estimates, method, seed, block_length)
     match method:
         case "pairs":

@@ -90,13 +90,13 @@ class Inference(Result):
         if tied := dependence(fit.design.specification):
             return "dependence within clusters" if tied == "cluster" else "dependence over time"
         if self.answers["robust"].std_error[k] and self.estimates.using(
-            "HC2" if fit.estimator.target != "quantile" else "robust"
+            "HC2" if fit.traits.target != "quantile" else "robust"
         ).coefficients.df[k] < min(10, fit.n / 5):
             return "that a few rows carry most of the information"
         if self._spread_differs("robust")[k]:
             return (
                 "unequal spread or curvature"
-                if fit.estimator.target != "probability"
+                if fit.traits.has_errors
                 else "a curved relationship or a few extreme rows"
             )
         return (
@@ -284,7 +284,7 @@ def robust_estimates(estimates: Estimates) -> Estimates:
     fit = estimates.fit
     wanted = {"cluster": "CR2", "time": "HAC", None: "HC2"}[dependence(fit.design.specification)]
     return estimates.using(
-        wanted if wanted in fit.estimator.standard_errors else fit.estimator.standard_errors[0]
+        wanted if wanted in fit.traits.standard_errors else fit.traits.standard_errors[0]
     )
 
 
@@ -296,7 +296,7 @@ def side_by_side(estimates: Estimates, reps: int | None, seed: Any) -> Inference
         "robust": _theory(robust_estimates(estimates)),
     }
     notices, resampled = [], None
-    cost = fit.n * fit.estimator.refit_cost
+    cost = fit.n * fit.traits.refit_cost
     drawn = reps or affordable_reps(cost * (fit.rank**2 + 100), 1.2e11)
     if drawn:
         resampled = bootstrap(estimates, None, drawn, seed)

@@ -253,10 +253,10 @@ class BoxCox(Result):
 
 
 def boxcox(fit: Fit, level: float, family: str | None = None) -> BoxCox:
-    if fit.estimator.target != "mean":
+    if not fit.traits.projects:
         raise SlopewiseError(
             f"Box-Cox chooses a scale for a least-squares response, so it does not apply to "
-            f"sw.{fit.estimator.name}. Use check() to look for curvature in the predictors."
+            f"sw.{fit.traits.name}. Use check() to look for curvature in the predictors."
         )
     y, scale, notices = original_response(fit), response_scale(fit), []
     if not fit.design.formula.intercept or not np.any((y > y.min()) & (y < y.max())):

@@ -100,7 +100,7 @@ class Search:
                     continue
                 sign, directions = 1, _new_directions(self._columns([term]), q)
             terms = self._ordered(inside ^ {term})
-            if fit.estimator.target == "mean":
+            if fit.traits.projects:
                 deviance = now.deviance - sign * float(np.square(directions @ fit.effects).sum())
             else:
                 deviance = self._deviance(terms)
@@ -133,7 +133,7 @@ class Search:
         gain, larger = abs(now.deviance - step.deviance), max(now, step, key=lambda s: s.rank)
         if estimates.tests_by_likelihood:
             return likelihood_ratio(gain, df).p_value
-        if estimates.is_classical and fit.estimator.target == "mean":
+        if estimates.is_classical and fit.traits.projects:
             left = fit.n - larger.rank
             return f_p_value(ratio(gain / df, larger.deviance / left), df, left)
         if rough and step.action == "add":

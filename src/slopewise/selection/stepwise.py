@@ -245,7 +245,7 @@ def select(
         ),
     )
     if reps is None:
-        refits = 1 if fit.estimator.target == "mean" else len(formula.terms) ** 2
+        refits = 1 if fit.traits.projects else len(formula.terms) ** 2
         if rules.criterion == "p" and not estimates.is_classical:
             refits += len(formula.terms) * (1 if rules.method == "backward" else 2)
         seconds = refits * (0.002 + fit.n * fit.rank * 3e-8) + len(formula.terms) ** 2 * 4e-5
