@@ -186,3 +186,13 @@ def test_the_claims_of_the_worked_examples(shared_data):
         .with_and_without("PctTip > 30")
         .conclusion_changed
     )
+
+
+def test_a_missing_interaction_is_not_answered_with_a_spline():
+    random = np.random.default_rng(0)
+    time, group = np.tile(np.arange(12.0), 30), np.repeat(np.arange(30), 12)
+    y = time * random.uniform(3, 13, 30)[group] + 0.1 * time**2 + random.normal(size=360)
+    found = finding(
+        sw.ols("y ~ time + C(group)", {"y": y, "time": time, "group": group}), "linearity"
+    )
+    assert (found.verdict, "interaction" in found.remedy) == ("serious", True)

@@ -93,3 +93,21 @@ def test_the_four_giants(shared_data):
     assert list(group["estimate_without"]) == pytest.approx([-4.05652365779593, 2.04665739203279])
     assert model.without("log_temp <= 4").params["log_temp"] == pytest.approx(2.80283743962086)
     assert "influence" in model.check().serious
+
+
+def test_rows_that_sway_a_small_fit_are_listed_without_being_extreme():
+    data = sw.patterns.generate("linear", n=40, seed=2).to_pandas()
+    data["y"] -= 0.35 * data["x"]
+    data.loc[0], data.loc[1] = (13, 0.9), (12.5, 1.0)
+    model = sw.ols("y ~ x", data)
+    found = model.influence().tidy()
+    assert found["p_bonferroni"].min() > 0.05
+    assert sorted(found[found["kind"] == "influential"]["row"]) == [0, 1]
+    assert model.check()["verdict"][5] == "minor"
+
+
+def test_r_row_names_can_label_rows(tmp_path):
+    giants().set_index("name").rename_axis("").to_csv(tmp_path / "stars.csv")
+    model = sw.ols("y ~ .", tmp_path / "stars.csv")
+    assert list(model.params) == ["Intercept", "x"]
+    assert "star 45" in str(model.influence(label="row_name"))

@@ -103,7 +103,7 @@ def test_no_causes_and_no_absence_of_effect(meals):
 
 
 def test_the_intercept_is_read_only_where_zero_is_in_the_data(meals):
-    assert "bill of 0 lies outside the data" in sw.ols("tip ~ bill", meals).explain()
+    assert "0 lies outside the data for bill" in sw.ols("tip ~ bill", meals).explain()
     model = sw.ols("tip ~ noise", meals)
     assert (
         f"Where noise is 0, the mean tip is {number(model.params['Intercept'])}" in model.explain()
@@ -141,3 +141,12 @@ def test_number_formats():
     assert [p_value(p) for p in (0.0, 0.04996, 0.5)] == ["<0.0001", "0.0500", "0.500"]
     assert [percent(share) for share in (0.0002, 0.9996, 0.5)] == ["0.02%", "99.96%", "50%"]
     assert interval((2000.01, 2000.03)) == "2,000.010 to 2,000.030"
+
+
+def test_a_powerless_overall_test_is_not_read_as_chance():
+    random = np.random.default_rng(3)
+    data = {f"x{k}": random.lognormal(size=26) for k in range(10)}
+    data["y"] = sum(data.values()) + 2.5 * random.normal(size=26)
+    model = sw.ols("y ~ .", data)
+    assert model.glance()["f_p_value"][0] > 0.05
+    assert "little power" in model.explain()

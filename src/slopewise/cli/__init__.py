@@ -17,6 +17,8 @@ def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        if "~" in sys.argv or os.path.expanduser("~") in sys.argv[3:]:
+            raise SlopewiseError('The shell split the formula. Put it in quotes, like "y ~ x".')
         app(prog_name="slopewise")
     except SlopewiseError as error:
         print(f"Error: {error}", file=sys.stderr)

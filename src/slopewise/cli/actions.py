@@ -1,6 +1,8 @@
 """What the commands do that is more than one call. It loads only once a command runs."""
 
+import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 from slopewise.cli import session
 from slopewise.cli.options import Fitting, Source
 from slopewise.cli.session import Destination
+from slopewise.diagnostics.conditions import Checks
 from slopewise.diagnostics.findings import Study
 from slopewise.document import files, formats
 from slopewise.document.blocks import Column, Document, Table
@@ -36,6 +39,30 @@ def show_fit(model: Model, destination: Destination) -> None:
             summary(model.estimates, notices) if destination.format != "csv" else None,
             records=model.records(),
         )
+
+
+_SHELL_TERMS = {
+    r"^m\.boxcox\(\)": "slopewise boxcox DATA FORMULA",
+    r"^m\.bootstrap\(\)": "slopewise bootstrap DATA FORMULA --cluster COLUMN",
+    r"^m\.(influence|with_and_without)\(.*": "slopewise influence DATA FORMULA",
+    r'^m\.with_se\("(\w+)"\)': r"--se \1",
+    r"^sw\.lad\(.*": "--model lad",
+    r"^(m\..*)": r"\1  # in Python, where m is the model",
+    r"random_sample=True": "--random-sample",
+    r"\b(cluster|time)=(?=[ .])": r"--\1",
+}
+
+
+def in_shell_terms(checks: Checks) -> Checks:
+    """Remedies as commands and flags, where the command line has them."""
+
+    def said(text: str) -> str:
+        for pattern, replacement in _SHELL_TERMS.items():
+            text = re.sub(pattern, replacement, text)
+        return text
+
+    findings = [replace(f, remedy=said(f.remedy), code=said(f.code)) for f in checks.findings]
+    return replace(checks, findings=findings)
 
 
 def write_report(

@@ -120,7 +120,9 @@ def check(
     """Grade each condition by its size and its consequence."""
     model, destination = _start(source, formula, fitting, out)
     checks = model.check(**stated.study())
-    destination.write(checks, [model])
+    from slopewise.cli.actions import in_shell_terms
+
+    destination.write(in_shell_terms(checks), [model])
     if strict and checks.serious:
         raise typer.Exit(1)
 

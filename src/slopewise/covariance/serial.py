@@ -7,7 +7,7 @@ import numpy as np
 from slopewise.covariance.base import Covariance, FixedDf
 from slopewise.covariance.rowwise import borrowing_for, exact_rows
 from slopewise.design.blocks import Role
-from slopewise.errors import SlopewiseError, quoted, whole_number
+from slopewise.errors import Caution, SlopewiseError, quoted, whole_number
 from slopewise.fitting.fit import Fit
 from slopewise.numerics import Array
 from slopewise.numerics.factorisation import row_dots
@@ -40,6 +40,14 @@ def newey_west(fit: Fit, lags: int | None) -> Covariance:
     scores = fit.sums_by(places, lambda rows: rows.z * rows.residual)
     order = f"in order of {fit.design.specification.time}"
     borrowing, notices = borrowing_for(fit, *fit.fold(exact_rows))
+    if fit.n >= 2 * count:
+        notices += (
+            Caution(
+                f"The {fit.n:,} rows share {count:,} values of {fit.design.specification.time}, so "
+                "the errors rest on that many sums. If the same subjects were measured "
+                "repeatedly, pass their column as cluster= instead."
+            ),
+        )
     if lags is not None:
         lags = whole_number("lags", lags, 0, count - 1)
         df = fit.reference_df if count == fit.n else min(fit.reference_df, count - 1)

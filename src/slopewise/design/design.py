@@ -156,6 +156,10 @@ class Design:
         """The complete rows of new data, coded as the fitted rows were."""
         columns: dict[Request, Column] = {}
         for name, use in self.predictors:
+            try:
+                new.resolve(name)
+            except SlopewiseError as error:
+                raise SlopewiseError(f"The new data need every predictor. {error}") from None
             known = self.encoding.columns[name, use]
             if isinstance(known, Labels):
                 columns[name, use] = new.column(name, "verbatim")

@@ -91,7 +91,7 @@ def collinearity(estimates: Estimates) -> Finding:
         "are unaffected."
     )
     if unclear:
-        consequence += f" It may be why {listing(unclear)} shows no clear association."
+        consequence += f" It may be why no clear association shows for {listing(unclear)}."
     joint = ", ".join(f"{fit.design.names[families[name][0]]} = 0" for name in high[:4])
     return Finding(
         "collinearity",

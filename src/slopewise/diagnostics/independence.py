@@ -60,12 +60,14 @@ def _over_time(estimates: Estimates, name: str) -> Finding:
         0.95,
     )
     worst = int(np.abs(carried).argmax())
+    term, factor = fit.slopes[worst], np.sqrt((1 + carried[worst]) / (1 - carried[worst]))
     consequence = (
-        f"The true standard error of {fit.design.names[fit.slopes[worst]]} is about "
-        f"{np.sqrt((1 + carried[worst]) / (1 - carried[worst])):.1f} times one that ignores the "
-        "order."
+        f"Such a correlation makes the estimate for {fit.design.names[term]} vary about "
+        f"{factor:.1f} times as much as it would in independent rows."
     )
     if estimates.covariance.name == "HAC":
+        if fit.n < 50:
+            consequence += " With so few rows, errors that allow for it are themselves rough."
         remedy = "A missing trend, season or lag can cause this, and is better modelled."
         return Finding(
             "independence", verdict, size, consequence, remedy, measures=measures, allowed_for=True

@@ -21,7 +21,7 @@ from slopewise.diagnostics.sensitivity import (
 from slopewise.document import formats
 from slopewise.document.blocks import Block, Bullets, Column, Document, Paragraph, Table
 from slopewise.document.charts import Chart, Mark, Panel, Points, Rule
-from slopewise.errors import SlopewiseError, counted, listing
+from slopewise.errors import SlopewiseError, counted, listing, rows_named
 from slopewise.fitting.fit import FULL_LEVERAGE, Fit
 from slopewise.fitting.least_squares import LeastSquares
 from slopewise.inference.estimates import Estimates
@@ -112,7 +112,7 @@ class Influence(Result):
         by_chance = (fit.rank + 2 * np.sqrt(fit.rank * np.log(fit.n)) + 2 * np.log(fit.n)) / fit.n
         return np.flatnonzero(
             self.by_row["leverage"]
-            > min(max(3 * fit.rank / fit.n, min(by_chance, 0.5), 0.005), FULL_LEVERAGE)
+            > min(max(3 * fit.rank / fit.n, min(0.65 * by_chance, 0.5), 0.005), FULL_LEVERAGE)
         )
 
     def without(self, rows: Array) -> WithAndWithout:
@@ -131,15 +131,27 @@ class Influence(Result):
             stand_in if self.fit.traits.target == "quantile" else found["cooks_distance"]
         )
 
+    def _allies(self, rows: Array) -> Array:
+        """Of the given rows, those that pull with the strongest one on its own coefficient."""
+        fit = self.fit
+        pulls = np.nan_to_num(deletion_measures(fit, fit.rows_of(fit.design.take(rows))))
+        pulls = pulls[-len(fit.slopes) :]
+        line = pulls[np.abs(pulls).max(axis=1).argmax()]
+        return rows[line * line[np.abs(line).argmax()] > 0.4 * np.square(line).max()]
+
     @_once
     def trials(self) -> list[WithAndWithout]:
         """Exact refits without single suspects or the outlying group, weightiest first."""
         fit, pull = self.fit, self._pull()
         if fit.exact or fit.df_residual < 3:
             return []
-        suspects = np.union1d(self._outlying(), self._remote())
+        weighty = np.flatnonzero(pull > max(0.1, 8 / fit.n))
+        extreme = np.union1d(self._outlying(), self._remote())
+        suspects = np.union1d(extreme, weighty)
         suspects = suspects[np.argsort(-pull[suspects])[: 5 if fit.n < 50_000 else 2]]
-        sets = [(np.array([row]), True) for row in suspects if pull[row] * fit.rank > 0.2]
+        sets = [(np.array([row]), row in extreme) for row in suspects if pull[row] * fit.rank > 0.2]
+        if len(weighty) > 1 and len(allies := self._allies(weighty)) > 1:
+            sets.append((allies, False))
         if fit.traits.has_errors:
             squares = fit if fit.traits.projects else LeastSquares().solve(fit.design)
             group, apart = outlying_group(squares)
@@ -156,7 +168,7 @@ class Influence(Result):
     @property
     def group(self) -> WithAndWithout | None:
         """The fit with and without the unusual rows that matter most, if there are any."""
-        return next(iter(self.trials()), None)
+        return next((trial for trial in self.trials() if trial.apart or _weight(trial)), None)
 
     @_once
     def unusual(self) -> tuple[Array, list[str]]:
@@ -165,10 +177,10 @@ class Influence(Result):
         )
         pull = self._pull()
         for trial in self.trials()[::-1]:
-            kinds |= {
-                row: "influential" if _weight(trial) else kinds.get(row, "outlier")
-                for row in trial.rows.tolist()
-            }
+            if _weight(trial):
+                kinds |= dict.fromkeys(trial.rows.tolist(), "influential")
+            elif trial.apart:
+                kinds = dict.fromkeys(trial.rows.tolist(), "outlier") | kinds
         rows = sorted(kinds, key=lambda row: (kinds[row] != "influential", -pull[row]))
         return np.array(rows, int), [kinds[row] for row in rows]
 
@@ -223,16 +235,20 @@ class Influence(Result):
             return [
                 "influence().flips() finds rows whose removal changes a sign or a significance."
             ]
-        for k in dict.fromkeys(flip.column for flip in self.flip_sets()):
-            words = {"sign": "reverses its sign", "significance": "changes its significance"}
-            parts = [
-                f"{counted(len(f.rows), 'row')} {words[f.change]}"
-                for f in self.flip_sets()
-                if f.column == k
-            ]
-            sentences.append(
-                f"{fit.design.names[k]}: removing a well-chosen {'; removing '.join(parts)}."
+        words = {"sign": "reverses its sign", "significance": "changes its significance"}
+
+        def clause(flip: Flip) -> str:
+            if len(flip.rows) > 4:
+                return f"removing {len(flip.rows):,} well-chosen rows {words[flip.change]}"
+            names = row_names(fit, flip.rows, self.label)
+            return (
+                f"removing {listing(names) if self.label else rows_named(names)} "
+                f"{words[flip.change]}"
             )
+
+        for k in dict.fromkeys(flip.column for flip in self.flip_sets()):
+            parts = [clause(flip) for flip in self.flip_sets() if flip.column == k]
+            sentences.append(f"{fit.design.names[k]}: {'; '.join(parts)}.")
         if not sentences and flip_limit(fit) > 0:
             return [
                 f"The search found no set of up to {counted(flip_limit(fit), 'row')} that changes "
@@ -325,7 +341,7 @@ def _sparse(fit: Fit) -> str:
         events = int(fit.estimator.statistics(fit)["events"])
         if (each := min(events, fit.n - events) / fit.df_model) < 10:
             sentences.append(
-                f"There are only {each:.1f} of the rarer outcome for each coefficient, so "
-                "estimates lean too large."
+                f"The rarer outcome occurs only {each:.1f} times for each coefficient; under 10, "
+                "odds ratios tend to be exaggerated."
             )
     return " ".join(sentences[:3])

@@ -232,7 +232,7 @@ def linearity(fit: Fit, rows: Rows, bends: list[Bend]) -> Finding:
         f"{'log-odds' if scale else fit.design.response.name}, so predictions are biased, and one "
         "slope only averages a changing one."
     )
-    if mended := _mended(fit, rows, real):
+    if mended := _mended(fit, rows, [bend for bend in real if bend.share >= worst.share / 3]):
         remedy, code = "Refit with the curve:", str(mended)
     elif target == "mean" and fit.design.formula.intercept:
         remedy, code = (

@@ -48,6 +48,22 @@ def _trimmed(z: Array, residual: Array) -> Array:
     return min((concentrate(found[1], 6) for found in leaders), key=lambda found: found[0])[2]
 
 
+def _readmitted(
+    fit: Fit, z: Array, residual: Array, inside: Array, alpha: float
+) -> tuple[Array, float, Array, Array]:
+    """The cloud grown by all rows within its Bonferroni limit; that limit; and the cloud's fit."""
+    for _ in range(20):
+        move, inverse = _fit_to(z, residual, inside)
+        left, df = residual - move @ z, inside.sum() - fit.rank
+        spread = np.sqrt(np.square(left[inside]).sum() / df) + 1e-9 * np.abs(residual).mean()
+        limit = float(t_critical(1 - alpha / fit.n, df) * spread)
+        plausible = inside | (np.abs(left) <= limit * np.sqrt(1 + column_dots(inverse @ z, z)))
+        if plausible.sum() == inside.sum():
+            break
+        inside = plausible
+    return inside, limit, move, inverse
+
+
 def outlying_group(fit: Fit) -> tuple[Array, bool]:
     """The kept rows that a least-squares fit to the main cloud marks as outliers, and whether a
     gap parts them from it. Without one they are just the tail of the errors."""
@@ -62,19 +78,16 @@ def outlying_group(fit: Fit) -> tuple[Array, bool]:
         2.5 * np.quantile(left, _KEPT_SHARE) / normal_quantile((1 + _KEPT_SHARE) / 2),
         np.sort(left)[fit.rank + 3],
     )
-    for _ in range(20):
-        move, inverse = _fit_to(z, residual, inside)
-        left, df = residual - move @ z, inside.sum() - fit.rank
-        limit = (
-            t_critical(1 - 0.02 / fit.n, df) * np.sqrt(np.square(left[inside]).sum() / df)
-            + 1e-9 * np.abs(residual).mean()
+    strict, limit, move, inverse = _readmitted(fit, z, residual, inside, 0.02)
+    if doubtful := bool(strict.all()):  # in few rows, even a real group is barely beyond chance
+        _, limit, move, inverse = _readmitted(
+            fit, z, residual, inside, 0.15 if fit.n < 100 else 0.02
         )
-        plausible = inside | (np.abs(left) <= limit * np.sqrt(1 + column_dots(inverse @ z, z)))
-        if plausible.sum() == inside.sum():
-            break
-        inside = plausible
     distance = fit.gather(
         lambda r: np.abs(r.residual - move @ r.z) / np.sqrt(1 + column_dots(inverse @ r.z, r.z))
     )
-    group = np.flatnonzero(distance > limit)
-    return group, bool(np.sum(np.abs(distance / limit - 0.95) < 0.2) < 0.4 * len(group))
+    group, borderline = (
+        np.flatnonzero(distance > limit),
+        np.sum(np.abs(distance / limit - 0.95) < 0.2),
+    )
+    return group, not doubtful and bool(borderline < 0.4 * len(group))

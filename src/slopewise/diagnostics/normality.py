@@ -46,6 +46,8 @@ def normality(estimates: Estimates, rows: Rows, shape: Array, sd: Array) -> Find
         shapiro_wilk(plain),
     ]
     (skewness, kurtosis), p_value = _moments(shape), shapiro_wilk(shape).p_value
+    if abs(skewness - measures[0].value) > 0.15:
+        measures.append(Measure("skewness apart from curve and spread", skewness))
     piled, pile = _pile(fit, rows)
     # A slope is a weighted sum of errors, which is only as skewed as its weights let it be.
     weights = fit.directions[fit.slopes] @ rows.z * sd

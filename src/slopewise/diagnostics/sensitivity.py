@@ -117,7 +117,10 @@ class WithAndWithout(Result):
             f"{formats.number(old.estimate[k])} to {formats.number(new.estimate[k])}"
         )
         if not self.conclusion_changed:
-            return f"{moved}, and no conclusion changes."
+            return (
+                f"{moved}, and no test at the {formats.level(1 - self.before.level)} level "
+                "changes its outcome."
+            )
         words = {1: "clearly positive", -1: "clearly negative", 0: "unclear"}
         k = (
             k

@@ -77,13 +77,13 @@ def equal_variance(
         and (loud / quiet >= 1.5 or abs(np.log(off)) >= np.log(1.1)),
     )
     if verdict == "no_concern":
-        return Finding(
-            "equal_variance",
-            verdict,
-            "The spread shows no clear change that would matter.",
-            measures=measures,
-        )
-    if estimates.covariance.name == "HC2" and not bent:  # quote what the user's own table shows
+        size = "The spread shows no clear change that would matter."
+        if any(measure.p_value < 0.01 for measure in measures[:-1]):
+            size += " The usual tests also react to a curve, a few rows or a slight change."
+        return Finding("equal_variance", verdict, size, measures=measures)
+    if (
+        estimates.covariance.name in ("HC2", "robust") and not bent
+    ):  # quote what the user's own table shows
         own = estimates.coefficients.take(fit.slopes)
         ratios = own.std_error / estimates.using("classical").coefficients.std_error[fit.slopes]
         worst = int((np.abs(np.log(ratios)) * np.where(own.df >= 10, 1, 0.01)).argmax())
@@ -97,9 +97,11 @@ def equal_variance(
     if off < 0.5 or abs(off - 1) < 0.03:
         error = f"{1 / off:.1f} times too large" if off < 0.5 else "about right all the same"
     covers = 2 * normal_cdf(1.96 * np.sqrt(np.mean(sd**2)) / loud) - 1
-    consequence = (
-        f"The classical standard error of {name} is {error}, and a textbook 95% prediction "
-        f"interval would cover about {formats.percent(covers)} where the spread is widest."
+    consequence = f"The classical standard error of {name} is {error}" + (
+        f", and a textbook 95% prediction interval would cover about {formats.percent(covers)} "
+        "where the spread is widest."
+        if fit.traits.projects
+        else "."
     )
     if bent:
         size = f"With the curve taken out, t{size[1:]}"

@@ -32,6 +32,7 @@ class Column:
     heading: str
     values: Sequence[Any] | Array
     style: Style = "number"
+    spare: bool = False  # left out if that makes the table fit a terminal
 
     @property
     def is_text(self) -> bool:

@@ -77,6 +77,8 @@ def _table(table: Table, width: int) -> list[str]:
     for k in reversed(everything):
         if excess(everything) > 0:
             widths[k] = max([needed[k], *(min(cell_len(word), 16) for word in headings[k].split())])
+    if excess(everything) > 0 and any(column.spare for column in table.columns):
+        return _table(Table([column for column in table.columns if not column.spare]), width)
     for k, column in enumerate(table.columns):
         if column.is_text and excess(everything) > 0:
             wrapped = widths[k] - excess(everything)

@@ -44,10 +44,10 @@ def spread_sample(fit: Fit) -> Rows:
 
 
 def variance_function(
-    fit: Fit, rows: Rows | None = None, residual: Array | None = None
+    fit: Fit, rows: Rows | None = None, residual: Array | None = None, trust: float = 1.0
 ) -> VarianceFunction:
     rows = rows or spread_sample(fit)
     residual = rows.residual if residual is None else residual
     return VarianceFunction(
-        fit, fit_spread(fit.span(rows), residual, spread_columns(fit, rows.block))
+        fit, fit_spread(fit.span(rows), residual, spread_columns(fit, rows.block), trust)
     )

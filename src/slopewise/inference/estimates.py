@@ -42,7 +42,7 @@ class Inferred:
     def columns(self, level: float, *, tested: bool = True) -> list[Column]:
         normal = not np.isfinite(self.df).any()
         test = [
-            Column("z" if normal else "t", self.statistic, "fixed"),
+            Column("z" if normal else "t", self.statistic, "fixed", spare=True),
             Column("p", self.p_value, "p"),
         ]
         return [

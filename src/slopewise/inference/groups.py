@@ -93,7 +93,8 @@ class GroupComparison(Result):
             blocks.append(Table([names, *self.pairs.columns(self.level)], "Welch's t test"))
         else:
             blocks.append(Paragraph(f"Welch's test that all means are equal: {self.welch}."))
-            blocks.append(pair_table(self.pair_names, self.pairs, "tukey", self.level))
+            caption = "Differences, adjusted by Games and Howell's method"
+            blocks.append(pair_table(self.pair_names, self.pairs, caption, self.level))
         blocks.append(
             Paragraph(f"Ordinary ANOVA, which assumes equal variances: {self.classical}.")
         )

@@ -62,7 +62,7 @@ class Means(Result):
     means: Inferred
     pair_names: list[str]
     pairs: Inferred
-    adjustment: str
+    pair_caption: str
     outcome: str
     method: str
     level: float
@@ -85,7 +85,7 @@ class Means(Result):
         ]
         blocks = [
             Table(means),
-            pair_table(self.pair_names, self.pairs, self.adjustment, self.level),
+            pair_table(self.pair_names, self.pairs, self.pair_caption, self.level),
         ]
         title = f"{self.outcome[0].upper()}{self.outcome[1:]} by {self.factor}"
         return Document(title, [*blocks, Bullets(self.notices)], f"Standard errors: {self.method}")
@@ -99,8 +99,8 @@ class Means(Result):
         return Chart([panel], f"Level means with {formats.level(self.level)} intervals.")
 
 
-def pair_table(names: list[str], pairs: Inferred, adjustment: str, level: float) -> Table:
-    shown, caption = np.arange(len(names)), f"Differences, {_ADJUSTMENTS[adjustment]}"
+def pair_table(names: list[str], pairs: Inferred, caption: str, level: float) -> Table:
+    shown = np.arange(len(names))
     if len(names) > 28:
         shown = np.argsort(pairs.p_value)[:20]
         caption += f"; the 20 clearest of {len(names):,}"
@@ -195,7 +195,6 @@ def level_means(estimates: Estimates, factors: str | Sequence[str], adjust: str)
     if np.isnan(means.estimate).any():
         notices.append("A mean is missing where it needs a combination of levels that has no data.")
     if not fit.traits.has_errors:
-        notices.append("Differences are in log-odds.")
         mean = fit.estimator.mean
         means = replace(
             means,
@@ -210,7 +209,7 @@ def level_means(estimates: Estimates, factors: str | Sequence[str], adjust: str)
         means,
         names,
         adjusted(pairs, len(levels), adjust, estimates.level),
-        adjust,
+        f"Differences{'' if fit.traits.has_errors else ' in log-odds'}, {_ADJUSTMENTS[adjust]}",
         fit.estimator.outcome(design, design.response.name),
         estimates.covariance.label,
         estimates.level,

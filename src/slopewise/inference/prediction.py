@@ -78,12 +78,17 @@ def error_quantiles(shape: Array, level: float) -> tuple[float, float]:
     return float(low), float(high)
 
 
+def _trust(fit: Fit) -> float:
+    """A spread fitted to few rows is mostly noise, and would make some intervals too short."""
+    return fit.df_residual**2 / (fit.df_residual**2 + 30**2)
+
+
 def _spread_parameters(fit: Fit) -> float:
     """About how many parameters the fitted spread spends; each makes the errors seen look smaller.
 
     Its penalty relaxes as rows accrue. The constants were set by simulated coverage.
     """
-    return 1 + min(fit.df_model, 12) * min(0.9 * (1 + fit.n / 40) ** 0.5, 3.0)
+    return 1 + min(fit.df_model, 12) * min(0.9 * (1 + fit.n / 40) ** 0.5, 3.0) * _trust(fit)
 
 
 def _individual_margins(
@@ -163,7 +168,11 @@ def predict(
     whole = fit.design.encode(new)
     individual = interval == "prediction"
     weights = _new_weights(fit, new, notices) if individual else np.ones(new.size)
-    spread = variance_function(fit) if individual and not estimates.is_classical else None
+    spread = (
+        variance_function(fit, trust=_trust(fit))
+        if individual and not estimates.is_classical
+        else None
+    )
     response = response_scale(fit)
     averaged = ResponseMean.of(fit) if scale == "original" else None
 

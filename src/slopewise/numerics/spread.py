@@ -76,8 +76,11 @@ def _reweighted(z: Array, residual: Array, sd: Array) -> tuple[Array, Array]:
     return (scaled - (basis @ scaled) @ basis) * sd, 1 - column_dots(basis, basis)
 
 
-def fit_spread(z: Array, residual: Array, columns: Array) -> Spread:
-    """`z` spans the design with independent rows; the first of `columns` gets the freest curve."""
+def fit_spread(z: Array, residual: Array, columns: Array, trust: float = 1.0) -> Spread:
+    """`z` spans the design with independent rows; the first of `columns` gets the freest curve.
+
+    A `trust` under 1 flattens the result by that factor on the log scale.
+    """
     maps = [Scores.of(column) for column in columns]
     features, priors = _features(maps, columns)
     typical = max(float(np.abs(residual).mean()), 1e-100)
@@ -97,6 +100,10 @@ def fit_spread(z: Array, residual: Array, columns: Array) -> Spread:
             penalty = np.r_[0, coefficients[1:] / priors[1:]]
             coefficients += np.linalg.solve(curvature, features @ (weight * (excess - 1)) - penalty)
             sd = np.exp(np.clip(coefficients @ features, *limits))
+    if trust < 1:
+        coefficients *= trust
+        sd = sd**trust
+        refitted, slack = _reweighted(z, residual, sd)
     free = slack > 1e-6
     standardised = refitted[free] / (sd[free] * np.sqrt(slack[free]))
     scale = max(float(np.sqrt(np.mean(standardised**2))), 1e-100)

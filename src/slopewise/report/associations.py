@@ -1,5 +1,6 @@
 """Each comparison as a sentence, in the response's own units."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -99,8 +100,8 @@ def _sentence(
 ) -> str:
     namer = wording.namer
     opening = comparison.subject
-    if comparison.context:
-        opening = f"{comparison.context}{' and' if opening.startswith('for ') else ','} {opening}"
+    if comparison.context:  # "for sex, male ..." runs on as "sex male ..."
+        opening = f"{comparison.context}, {re.sub(r'^for (.*?), ', lambda m: m[1] + ' ', opening)}"
     verb = "leads to" if comparison.column in namer.study.assigned else "goes with"
     clause = (
         wording.clause(estimate, low, high, verb)

@@ -57,7 +57,8 @@ def _answer(estimates: Estimates, namer: Namer, told: list[Association]) -> list
         leading = ranked[:_MOST_IN_ANSWER]
     notes = words.association_notes(estimates, leading)
     if len(leading) < len(told):
-        notes.insert(0, "These are the clearest associations; the rest are under Coefficients.")
+        opening = "These stand out most" if leading[0].clear else "No term stands out on its own"
+        notes.insert(0, f"{opening}; the rest are under Coefficients.")
     return [
         *(Paragraph(one.sentence, "lead") for one in leading),
         Paragraph(" ".join([*notes, words.fit_sentence(estimates, namer)])),
@@ -176,6 +177,8 @@ def _simulation(inference: Inference) -> list[Block]:
 def _conditions(checks: Checks) -> list[Block]:
     found = checks.worst_first
     blocks: list[Block] = [f.callout() for f in found if f.verdict in ("serious", "minor")]
+    if any(f.code.startswith(("m.", "sw.")) for f in found):
+        blocks.append(Paragraph("The calls are Python, in which m is this model.", "note"))
     for verdict, heading in (("not_assessed", "Not assessed"), ("no_concern", "No concern found")):
         if quiet := [f for f in found if f.verdict == verdict]:
             title = f"{heading}: {listing(f.name for f in quiet)}"

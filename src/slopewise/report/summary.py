@@ -87,6 +87,13 @@ def method_words(estimates: Estimates) -> str:
     )
 
 
+def overall_is_weak(estimates: Estimates) -> bool:
+    """Whether the overall test fails only because its own degrees of freedom have collapsed."""
+    test, alpha = estimates.overall, 1 - estimates.level
+    collapsed = test.df_denominator < min(10, estimates.fit.df_residual / 2)
+    return bool(collapsed and test.p_value >= alpha > estimates.using("classical").overall.p_value)
+
+
 def fit_lines(estimates: Estimates) -> list[str]:
     fit, found = estimates.fit, glance(estimates)
     number = formats.number
@@ -117,7 +124,8 @@ def fit_lines(estimates: Estimates) -> list[str]:
             if np.isfinite(estimates.overall.p_value)
             else f"none, as {UNTESTABLE.partition('.')[0]}"
         )
-        lines.append(f"Overall test: {overall}")
+        weak = " (little power: too few rows for so many terms)" * overall_is_weak(estimates)
+        lines.append(f"Overall test: {overall}{weak}")
         if not estimates.is_classical and fit.traits.target == "mean":
             lines.append(f"Classical test: {estimates.using('classical').overall}")
     return lines

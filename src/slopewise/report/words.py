@@ -19,6 +19,7 @@ from slopewise.inference.overview import equation
 from slopewise.inference.scales import response_scale
 from slopewise.report.associations import Association, associations
 from slopewise.report.comparisons import Namer
+from slopewise.report.summary import overall_is_weak
 from slopewise.result import Result
 from slopewise.sources.frames import Library, Records
 
@@ -78,12 +79,15 @@ def overall_sentences(estimates: Estimates) -> list[str]:
     test = estimates.overall
     if estimates.fit.df_model < 2 or np.isnan(test.p_value):
         return []
-    verdict = (
-        "say more than chance would"
-        if test.p_value < 1 - estimates.level
-        else "cannot be told from chance with these data"
-    )
-    return [f"Taken together, the terms {verdict}: {test}."]
+    if test.p_value < 1 - estimates.level:
+        return [f"Taken together, the terms say more than chance would: {test}."]
+    if overall_is_weak(estimates):
+        return [
+            f"With so little data for each term, the robust test of them all has little power "
+            f"({test}). The classical test, which assumes independent rows of equal spread, finds "
+            f"more than chance: {estimates.using('classical').overall}."
+        ]
+    return [f"Taken together, the terms cannot be told from chance with these data: {test}."]
 
 
 def intercept_sentences(estimates: Estimates, namer: Namer) -> list[str]:
@@ -97,8 +101,8 @@ def intercept_sentences(estimates: Estimates, namer: Namer) -> list[str]:
         v.name for v in numbers if not design.whole(v.name).min() <= 0 <= design.whole(v.name).max()
     ]:
         return [
-            f"The intercept only anchors the fit: {listing(map(namer.label, outside), most=3)} of "
-            "0 lies outside the data."
+            "The intercept only anchors the fit: 0 lies outside the data for "
+            f"{listing(map(namer.label, outside), most=3)}."
         ]
     own, scale = estimates.coefficients, response_scale(fit)
     if scale.inverse and not scale.log_base:
@@ -250,8 +254,8 @@ def scope_sentences(estimates: Estimates, namer: Namer) -> list[str]:
     sentences = [reach]
     if study.assigned:
         sentences.append(
-            f"{listing(map(namer.label, study.assigned))} was assigned at random, so its "
-            "differences can be read as causal."
+            f"Differences by {listing(map(namer.label, study.assigned))} can be read as causal, "
+            "since you state that rows were assigned at random."
         )
     if observed:
         which = f"For {listing(observed, most=4)}, these" if study.assigned else "These"

@@ -9,7 +9,7 @@ from slopewise.sources.columns import Dialect
 from slopewise.sources.conversion import SheetCells
 from slopewise.sources.layout import Row
 from slopewise.sources.numerals import dissect, evident_decimal
-from slopewise.sources.table import Table
+from slopewise.sources.table import ROW_NAMES, Table
 
 MAX_FILE_COLUMNS = 50_000
 
@@ -42,8 +42,11 @@ def table_from_grid(
         for name, cells in zip(header, columns)
         if name and name.strip()
     ]
+    frame = dict(named)
+    if header and not (header[0] or "").strip():  # R's row names, which a dot must not pick up
+        frame.setdefault(ROW_NAMES, columns[0] if mask is None else columns[0].filter(mask))
     return Table(
-        dict(named),
+        frame,
         [name for name, _ in named],
         int(keep.sum()),
         index=numbers[keep],

@@ -21,6 +21,7 @@ from slopewise.sources.frames import Library, is_from, stored
 from slopewise.sources.layout import heading_key
 
 Request = tuple[str, Use]
+ROW_NAMES = "row_name"  # a file's first column, if it has no heading
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,9 @@ class Table:
 
     def resolve(self, name: str) -> str:
         """The column that `name` means. A file's headings may differ in case and spacing."""
-        if name in self.extra:
+        if name in self.extra or (
+            name == ROW_NAMES and self.dialect.from_file and name in self.frame
+        ):
             return name
         found = [name] if name in self._key_of else []
         if not found and self.dialect.from_file:
@@ -88,7 +91,7 @@ class Table:
             if name in self.extra:
                 values = self.extra[name]
             else:
-                key = self._key_of[self.resolve(name)]
+                key = self._key_of.get(self.resolve(name), name)
                 values = stored(self.frame[key], name, shared=True)
             self._typed[name, use] = typed(values, use, Place(name, self.row_label), self.dialect)
         return self._typed[name, use]
