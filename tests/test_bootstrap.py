@@ -148,3 +148,26 @@ def test_tips_intervals(shared_data):
             int("slope" in figure["id"])
         ]
         assert end == pytest.approx(figure["r_value"], abs=0.5 * figure["sd_at_1000_replicates"])
+
+
+@pytest.mark.parametrize(
+    ("fit", "roles", "method"),
+    [
+        (sw.ols, {}, "pairs"),
+        (sw.ols, {"cluster": "cluster"}, "cluster"),
+        (sw.ols, {"time": "t"}, "block"),
+        (sw.lad, {}, "pairs"),
+    ],
+)
+def test_a_term_that_rests_on_leverage_one_keeps_an_honest_interval(fit, roles, method):
+    data = table(200)
+    data["g"] = np.where(np.arange(200) < 2, "A pair", data["g"])
+    with pytest.warns(sw.SlopewiseWarning, match="cannot vary"):
+        result = fit("y ~ x * g", data, **roles).bootstrap(method, reps=1999, seed=1)
+    slope = result.terms.index("x")
+    width, expected = (
+        (found["conf_high"] - found["conf_low"])[slope]
+        for found in (result.tidy(), sw.ols("y ~ x * g", data).tidy())
+    )
+    assert np.nanstd(result.draws[:, slope]) < 1e-6
+    assert width == pytest.approx(expected, rel=0.35)

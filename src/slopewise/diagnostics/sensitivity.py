@@ -83,14 +83,8 @@ class WithAndWithout(Result):
     @property
     def most_moved(self) -> int:
         slopes = self.before.fit.slopes
-        return int(
-            slopes[
-                np.argmax(
-                    np.nan_to_num(np.abs(self.shifts[slopes])).clip(0, 1e3)
-                    + 2 * self.changes[slopes]
-                )
-            ]
-        )
+        shift = np.nan_to_num(np.abs(self.shifts)).clip(0, 1e3)
+        return int(slopes[np.argmax((shift + 2 * self.changes * (shift >= 0.5))[slopes])])
 
     def records(self) -> Records:
         fields = ("estimate", "conf_low", "conf_high", "p_value")

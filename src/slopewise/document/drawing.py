@@ -49,7 +49,8 @@ def _fitted(text: str, width: int) -> str:
     text = printable(text)
     if cell_len(text) <= width:
         return text
-    tail = text[-(width // 4) :]
+    tail = text[-(width // 2) :]  # a level's name comes last
+    tail = tail if cell_len(tail) < width - 4 else tail[len(tail) // 2 :]
     return set_cell_size(text, width - cell_len(tail) - 1).rstrip() + "…" + tail
 
 
@@ -121,7 +122,7 @@ def _draw_panel(axes: Any, panel: Panel, width: float) -> None:
     axes.spines[["left", "bottom"]].set_color(_ROLES["muted"])
     axes.tick_params(labelsize=8, length=3, color=_ROLES["muted"])
     axes.xaxis.set_major_locator(MaxNLocator(max(3, int(width * 1.3)), steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.ticklabel_format(scilimits=(-4, 6))
     for axis in (axes.xaxis, axes.yaxis):
         axis.get_offset_text().set_fontsize(8)

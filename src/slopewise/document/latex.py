@@ -94,7 +94,8 @@ def _block(block: Block, figures: Mapping[Chart, str], depth: int) -> str:
             body = _blocks(block.blocks, figures, depth + 1)
             return f"\\{'sub' * min(depth, 2)}section*{{{escape(block.title)}}}\n{body}"
         case Chart() if block in figures:
-            size = r"width=\linewidth,height=0.8\textheight,keepaspectratio"
+            width = 0.7 if len(block.panels) == 1 else 1
+            size = rf"width={width}\linewidth,height=0.8\textheight,keepaspectratio"
             picture = rf"\includegraphics[{size}]{{{figures[block]}}}"
             return _environment("center", f"{picture}\n\n{{\\small {escape(block.caption)}}}")
     return ""

@@ -10,7 +10,10 @@ def smooth(
 ) -> tuple[Array, Array]:
     """Local lines with tricube weights, as in loess. With few distinct x, the mean at each."""
     weights = np.ones(len(x)) if weights is None else weights
-    distinct, codes = np.unique(x, return_inverse=True)
+    # Fitted values that differ only by rounding are one value.
+    rounded = np.round((x - x.min()) / (np.ptp(x) or 1.0), 9)
+    _, first, codes = np.unique(rounded, return_index=True, return_inverse=True)
+    distinct = x[first]
     mass = np.bincount(codes, weights).clip(1e-300)
     means = np.bincount(codes, weights * y) / mass
     if len(distinct) <= 6:

@@ -156,11 +156,13 @@ def _simulation(inference: Inference) -> list[Block]:
     ]
     blocks: list[Block] = [Paragraph(inference.verdict)]
     if inference.resampled and not estimates.fit.exact:
-        blocks.append(inference.resampled.chart(_strongest(estimates, _MOST_HISTOGRAMS)))
+        most = _MOST_HISTOGRAMS // (1 + (len(estimates.fit.slopes) > _MOST_HISTOGRAMS))
+        chart = inference.resampled.chart(_strongest(estimates, most))
+        blocks += [chart] * bool(chart.panels)
         if len(estimates.fit.slopes) > _MOST_HISTOGRAMS:
             blocks.append(
                 Paragraph(
-                    f"The histograms are those of the {_MOST_HISTOGRAMS} clearest coefficients.",
+                    f"The histograms are those of the {most} clearest coefficients.",
                     "note",
                 )
             )

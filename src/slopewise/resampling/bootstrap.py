@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.covariance.base import unit_rows
+from slopewise.covariance.base import Borrowing, unit_rows
 from slopewise.document import formats
 from slopewise.document.blocks import Bullets, Column, Document, Table
 from slopewise.document.charts import Chart, Line, Panel
 from slopewise.document.summaries import histogram
 from slopewise.errors import Caution, SlopewiseError, choose, listing, proportion, warn_about
 from slopewise.inference.estimates import Estimates
-from slopewise.numerics import Array
+from slopewise.numerics import Array, streams
 from slopewise.numerics.distributions import ALTERNATIVES, ratio, t_density
 from slopewise.resampling import intervals, quantities
 from slopewise.resampling.engine import Scheme, checked_reps, checked_seed, run, share_error
 from slopewise.resampling.intervals import Interval
 from slopewise.resampling.quantities import Quantities
-from slopewise.resampling.schemes import choose_method, scheme_for, wild_units
+from slopewise.resampling.schemes import choose_method, pinned_directions, scheme_for, wild_units
 from slopewise.resampling.wild_sums import NullImposed
 from slopewise.result import Result
 from slopewise.sources.frames import Library, Records, to_frame
@@ -43,6 +43,7 @@ class Bootstrap(Result):
     scheme: Scheme
     method: str
     seed: int
+    pinned: Borrowing
     quantities: Quantities
     deviations: Array  # quantities x replicates
     notices: tuple[str, ...] = ()
@@ -76,19 +77,33 @@ class Bootstrap(Result):
             return "percentile"
         return "inverted" if self.method == "wild_cluster" else "t"
 
+    @property
+    def unseen(self) -> Array:
+        """The share of each quantity that rests on rows or clusters that the fit matches exactly.
+
+        Drawing them again and again cannot vary it.
+        """
+        share = self.pinned.share(unit_rows(self.quantities.directions))
+        return np.where(share > 1e-8, share, 0.0)
+
     def _studentised(self) -> tuple[Array, Array]:
         """The data's standard errors and each replicate's t. It replays the same random streams."""
         if "studentised" not in self._memo:
             units, lengths = unit_rows(self.quantities.directions), self.quantities.lengths
             observed = self.scheme.observed_variances(units)
             floor = 1e-16 * observed[:, None] + 1e-300  # a resample can be fitted exactly
+            unseen = (self.unseen * self.estimates.fit.dispersion)[:, None]
 
             def work(batch: Array) -> Array:
+                moved = ratio(self.deviations[:, batch], lengths[:, None])
+                if unseen.any():  # add what resampling cannot vary, as a normal error
+                    random = streams.generator(self.seed, int(batch[0]), 2)
+                    moved = moved + np.sqrt(unseen) * random.standard_normal(len(batch))
                 variances = np.maximum(self.scheme.variances(batch, units), floor)
-                return ratio(self.deviations[:, batch], np.sqrt(variances) * lengths[:, None])
+                return moved / np.sqrt(variances + unseen)
 
             statistics = run(work, self.reps, self.scheme.batch, "t intervals", self.estimates.fit)
-            std_error = np.sqrt(observed) * lengths
+            std_error = np.sqrt(observed + unseen[:, 0]) * lengths
             self._memo["studentised"] = std_error, statistics
         return self._memo["studentised"]
 
@@ -97,7 +112,7 @@ class Bootstrap(Result):
         if usable.sum() < 2:
             return Interval()
         deviations = self.deviations[k, usable]
-        if self.estimates.fit.exact or np.ptp(deviations) == 0:
+        if self.estimates.fit.exact or (np.ptp(deviations) == 0 and kind not in ("t", "equal_t")):
             return None if kind == "bca" else Interval(estimate, estimate, np.nan, 0.0)
         if kind in ("t", "equal_t"):
             std_error, statistics = self._studentised()
@@ -265,7 +280,9 @@ class Bootstrap(Result):
     def chart(self, shown: Sequence[int] | Array | None = None) -> Chart:
         if shown is None:
             shown = [k for k, name in enumerate(self.terms) if name != "Intercept"] or [0]
-        shown = [k for k in shown if np.isfinite(self.deviations[k]).any()][:_MOST_PANELS]
+        shown = [
+            k for k in shown if np.isfinite(self.deviations[k]).any() and self.unseen[k] < 0.99
+        ][:_MOST_PANELS]
         theories = {
             "classical": self.estimates.using("classical"),
             self.estimates.covariance.name: self.estimates,
@@ -340,15 +357,13 @@ def _notices(result: Bootstrap) -> list[str]:
                 f"for {names}, whose results use the other resamples."
             )
         )
-    borrowing = (
-        result.estimates.using("HC2").covariance.borrowing
-        if result.method == "pairs" and hasattr(result.scheme, "robust")
-        else None
-    )
-    if borrowing and len(borrowing.rows):
+    if blind := [term for term, share in zip(result.terms, result.unseen) if share > 0.01]:
         notices.append(
-            f"Resampling cannot vary a row of leverage 1, so the draws of {borrowing.terms(fit)} "
-            "spread too little. Their t intervals allow for that; the other kinds do not."
+            Caution(
+                "Resampling cannot vary a row or cluster of leverage 1, so the draws of "
+                f"{listing(blind, most=4)} spread too little. Their t intervals allow for that; "
+                "for the other kinds, use method='wild'."
+            )
         )
     if fit.exact:
         notices.append(
@@ -384,6 +399,12 @@ def bootstrap(
         quantities.coefficients(fit),
     )
     result = Bootstrap(
-        estimates, scheme, method, seed, wanted, _deviations(estimates, scheme, wanted, reps)
+        estimates,
+        scheme,
+        method,
+        seed,
+        pinned_directions(estimates, method),
+        wanted,
+        _deviations(estimates, scheme, wanted, reps),
     )
     return replace(result, notices=tuple(_notices(result)))

@@ -164,7 +164,8 @@ class Pairs:
         return batched.solve_all(products, units, meat).variances * residual_scale(self.fit) ** 2
 
     def observed_variances(self, units: Array) -> Array:
-        return self.robust.variances(units)
+        pooled = self.robust.borrowed(units) * self.fit.dispersion
+        return np.maximum(self.robust.variances(units) - pooled, 0)
 
     def r_squared(self, replicates: Array) -> Array:
         return explained_share(self.fit, self._solved(replicates)[0])

@@ -1,7 +1,11 @@
 """From the user's `method=` to a scheme that is valid for the model."""
 
+import numpy as np
+
+from slopewise.covariance.base import Borrowing
 from slopewise.covariance.choice import dependence
 from slopewise.covariance.clustered import cluster_count
+from slopewise.covariance.rowwise import borrowing_for, exact_rows
 from slopewise.errors import SlopewiseError, choose, listing, quoted
 from slopewise.fitting.fit import Fit
 from slopewise.inference.estimates import Estimates
@@ -91,6 +95,16 @@ def scheme_for(
     return Groups.of(
         fit, seed, clusters(fit) if method == "cluster" else moving_blocks(fit, block_length)
     )
+
+
+def pinned_directions(estimates: Estimates, method: str) -> Borrowing:
+    """What drawing whole rows or clusters leaves fixed, because one of them alone decides it."""
+    fit, found = estimates.fit, None
+    if fit.traits.projects and method in ("pairs", "cluster"):
+        found = estimates.using("HC2" if method == "pairs" else "CR2").covariance.borrowing
+    elif fit.traits.has_errors and method in ("pairs", "cluster", "block"):
+        found = borrowing_for(fit, *fit.fold(exact_rows))[0]
+    return found or Borrowing(np.empty((0, fit.rank)), fit.df_residual)
 
 
 def wild_units(scheme: Scheme) -> WildUnits:

@@ -111,10 +111,7 @@ class Inference(Result):
         if self.agree:
             return self.verdict
         if changed := self._named(self.conclusion_differs):
-            return (
-                f"Whether {changed} shows a clear association depends on the method, so treat it "
-                "as unsettled."
-            )
+            return f"For {changed}, some methods find a clear association and others do not."
         shown = (
             "robust ones, which allow for that"
             if self.headline == "robust"
@@ -148,7 +145,7 @@ class Inference(Result):
             formats.level(1 - self.estimates.level),
         )
         sentences.append(
-            f"Whether {changed} passes the {alpha} threshold depends on the method."
+            f"For {changed}, passing the {alpha} threshold depends on the method."
             if changed
             else f"No conclusion at the {alpha} level changes."
         )
@@ -251,7 +248,8 @@ def _theory(estimates: Estimates) -> Answer:
 
 
 def _simulated(resampled: Bootstrap) -> Answer:
-    found = resampled.summary()[0]
+    found = dict(resampled.summary()[0])
+    found["std_error"] = np.where(resampled.unseen > 0.01, np.nan, found["std_error"])
     label = (
         f"{resampled.scheme.label}, {resampled.reps:,} replicates, "
         f"{INTERVALS[resampled.default_interval]}"
