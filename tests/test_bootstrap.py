@@ -161,7 +161,7 @@ def test_tips_intervals(shared_data):
 )
 def test_a_term_that_rests_on_leverage_one_keeps_an_honest_interval(fit, roles, method):
     data = table(200)
-    data["g"] = np.where(np.arange(200) < 2, "A pair", data["g"])
+    data["g"] = np.where(np.arange(200) < 2, "(pair)", data["g"])
     with pytest.warns(sw.SlopewiseWarning, match="cannot vary"):
         result = fit("y ~ x * g", data, **roles).bootstrap(method, reps=1999, seed=1)
     slope = result.terms.index("x")
