@@ -361,8 +361,8 @@ def _notices(result: Bootstrap) -> list[str]:
         notices.append(
             Caution(
                 "Resampling cannot vary a row or cluster of leverage 1, so the draws of "
-                f"{listing(blind, most=4)} spread too little. Their t intervals allow for that; "
-                "for the other kinds, use method='wild'."
+                f"{listing(blind, most=4)} spread too little. Their t intervals add the pooled "
+                "variance for it; the other kinds do not."
             )
         )
     if fit.exact:

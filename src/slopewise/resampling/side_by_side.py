@@ -89,21 +89,16 @@ class Inference(Result):
         fit = self.estimates.fit
         if tied := dependence(fit.design.specification):
             return "dependence within clusters" if tied == "cluster" else "dependence over time"
-        if self.answers["robust"].std_error[k] and self.estimates.using(
-            "HC2" if fit.traits.target != "quantile" else "robust"
-        ).coefficients.df[k] < min(10, fit.n / 5):
+        if robust_estimates(self.estimates).coefficients.df[k] < min(10, fit.n / 5):
             return "that a few rows carry most of the information"
         if self._spread_differs("robust")[k]:
-            return (
-                "unequal spread or curvature"
-                if fit.traits.has_errors
-                else "a curved relationship or a few extreme rows"
-            )
-        return (
-            "skewed or outlying values in a small sample"
-            if self.differs[k] and not self.conclusion_differs[k]
-            else "evidence that is close to the threshold"
-        )
+            if not fit.traits.has_errors:
+                return "a curved relationship or a few extreme rows"
+            can_bend = any(not variable.levels for variable in fit.design.variables)
+            return "unequal spread" + " or curvature" * can_bend
+        if self.conclusion_differs[k]:
+            return "evidence that is close to the threshold"
+        return "skewed or outlying values in a small sample"
 
     @property
     def brief(self) -> str:
@@ -214,8 +209,7 @@ class Inference(Result):
         return [f"{text[0].upper()}{text[1:]}." for text in named]
 
     def describe(self) -> Document:
-        title = "The methods agree" if self.agree else "The methods disagree"
-        verdict = Callout("good" if self.agree else "minor", title, [Paragraph(self.verdict)])
+        verdict = Callout("good" if self.agree else "minor", "Verdict", [Paragraph(self.verdict)])
         blocks: list[Block] = [self.table(), verdict, Bullets([*self.legend(), *self.notices])]
         return Document(
             f"Theory and simulation: {self.estimates.fit.design.formula}",
