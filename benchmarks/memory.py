@@ -13,7 +13,7 @@ import slopewise as sw
 JOBS = {
     "pairs, t": ({}, lambda m, reps: m.bootstrap(reps=reps, seed=1)),
     "residual, t": ({}, lambda m, reps: m.bootstrap("residual", reps=reps, seed=1)),
-    "wild, t": ({}, lambda m, reps: m.bootstrap("wild", reps=reps, seed=1)),
+    "wild": ({}, lambda m, reps: m.bootstrap("wild", reps=reps, seed=1)),
     "cluster, t": ({"cluster": "group"}, lambda m, reps: m.bootstrap("cluster", reps=reps, seed=1)),
     "wild cluster, inverted": (
         {"cluster": "group"},

@@ -15,7 +15,7 @@ from slopewise.numerics.parallel import add, map_ordered
 
 Out = TypeVar("Out")
 Target = Literal["mean", "probability", "quantile"]
-_CACHED_CELLS = 2_000_000
+CACHED_CELLS = 2_000_000
 # A row this close to leverage 1 is fitted exactly, so its residual says nothing about its variance.
 FULL_LEVERAGE = 1 - 1e-6
 
@@ -128,6 +128,7 @@ class Fit:
     reference_df: float  # infinite where tests use the normal curve
     exact: bool = False  # nothing but rounding is left in the residuals
     notices: tuple[str, ...] = ()
+    arrays: tuple[Array, Array] | None = field(default=None, repr=False)  # `whole()`, if at hand
     _cache: list[Rows] = field(default_factory=list, init=False, repr=False)
 
     @property
@@ -200,7 +201,7 @@ class Fit:
 
     def each(self, step: Callable[[Rows], Out]) -> Iterator[Out]:
         """`step` on each block in order. A small fit works its rows out only once."""
-        if self.n * self.rank > _CACHED_CELLS:
+        if self.n * self.rank > CACHED_CELLS:
             return map_ordered(lambda block: step(self.rows_of(block)), self.design.blocks())
         if not self._cache:
             self._cache[:] = list(map_ordered(self.rows_of, self.design.blocks()))
@@ -214,7 +215,9 @@ class Fit:
         return np.concatenate(list(self.each(step)), axis=-1)
 
     def whole(self) -> tuple[Array, Array]:
-        """The basis and the residuals of all rows at once."""
+        """The basis and the residuals of all rows at once. Never change the arrays."""
+        if self.arrays:
+            return self.arrays
 
         def step(block: Block) -> list[Array]:
             rows = self.rows_of(block)

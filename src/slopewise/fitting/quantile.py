@@ -1,7 +1,7 @@
 """Least absolute deviations and other quantiles: the exact minimiser, as R's `quantreg::rq`."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -11,7 +11,7 @@ from slopewise.design.design import Design
 from slopewise.document import formats
 from slopewise.errors import Caution, SlopewiseError
 from slopewise.fitting.common import aliasing_notices, criteria, numeric_response, project
-from slopewise.fitting.fit import Fit, Rows, Traits
+from slopewise.fitting.fit import CACHED_CELLS, Fit, Rows, Traits
 from slopewise.numerics import Array
 from slopewise.numerics.factorisation import column_dots, complement, orthonormal
 
@@ -192,7 +192,8 @@ class Quantile:
                 "The solution is not unique: other coefficients fit equally well, as with the "
                 "median of an even number of values. This is one of them."
             )
-        return fit_at(shifted, max(check_loss(residual, weights, self.tau), 1e-300))
+        fit = fit_at(shifted, max(check_loss(residual, weights, self.tau), 1e-300))
+        return replace(fit, arrays=(z, residual)) if z.size <= CACHED_CELLS else fit
 
     def working(self, fit: Fit, linear: Array, response: Array) -> tuple[Array | None, Array]:
         return None, response - linear

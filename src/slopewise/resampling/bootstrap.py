@@ -32,7 +32,7 @@ INTERVALS = {
     "bca": "BCa",
     "inverted": "inverted test, null imposed",
 }
-_MOST_PANELS = 24
+_MOST_PANELS, _INVERTED_ROWS = 24, 5_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,7 +75,9 @@ class Bootstrap(Result):
     def default_interval(self) -> str:
         if not self.quantities.linear:
             return "percentile"
-        return "inverted" if self.method == "wild_cluster" else "t"
+        # Imposing the null covers better in few rows or clusters, but costs a pass for each term.
+        few_rows = self.method == "wild" and self.estimates.fit.n <= _INVERTED_ROWS
+        return "inverted" if few_rows or self.method == "wild_cluster" else "t"
 
     @property
     def unseen(self) -> Array:
