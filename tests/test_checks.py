@@ -196,3 +196,11 @@ def test_a_missing_interaction_is_not_answered_with_a_spline():
         sw.ols("y ~ time + C(group)", {"y": y, "time": time, "group": group}), "linearity"
     )
     assert (found.verdict, "interaction" in found.remedy) == ("serious", True)
+
+
+def test_small_harmless_samples_are_seldom_called_serious():
+    alarms = []
+    for seed in range(300):
+        x, w, error = np.random.default_rng(seed).standard_t(20, size=(3, 25))
+        alarms.append(bool(sw.ols("y ~ x + w", {"y": x + error, "x": x, "w": w}).check().serious))
+    assert np.mean(alarms) <= 0.05

@@ -155,7 +155,9 @@ class Influence(Result):
         if fit.traits.has_errors:
             squares = fit if fit.traits.projects else LeastSquares().solve(fit.design)
             group, apart = outlying_group(squares)
-            if len(group) > 1 or (len(group) and group not in [rows for rows, _ in sets]):
+            if len(group) > 1 or (
+                len(group) and not any(np.array_equal(group, r) for r, _ in sets)
+            ):
                 sets.append((group, apart))
         trials = []
         for rows, apart in sets:
