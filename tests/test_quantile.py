@@ -122,3 +122,8 @@ def test_how_wild_an_outlier_is_makes_no_difference(se):
     assert_close(wild.tidy()["estimate"], mild.tidy()["estimate"])
     assert_close(wild.tidy()["std_error"], mild.tidy()["std_error"], 1e-6)
     assert not wild.notices
+
+
+def test_a_slope_that_rests_on_one_row_still_has_an_overall_test():
+    model = sw.lad("y ~ 0 + x", {"y": [1.0, -2, 3, 0.5, -1, 8], "x": [0, 0, 0, 0, 0, 2]})
+    assert model.glance()["f_p_value"][0] == pytest.approx(model.tidy()["p_value"][0])

@@ -6,8 +6,9 @@ they scale each row by its whole weight, of which the fit's rows carry only the 
 
 import numpy as np
 
-from slopewise.covariance.base import Borrowing, Covariance, FixedDf, Reference
+from slopewise.covariance.base import Covariance, FixedDf, Reference
 from slopewise.covariance.clustered import cluster_count
+from slopewise.covariance.rowwise import borrowing_for, exact_rows
 from slopewise.covariance.satterthwaite import Satterthwaite
 from slopewise.design.blocks import Role
 from slopewise.errors import SlopewiseError, quoted
@@ -112,7 +113,7 @@ def quantile_covariance(fit: Fit, name: str) -> Covariance:
         reference = FixedDf(cluster_count(fit) - 1)
         label += f", {cluster_count(fit):,} clusters of {fit.design.specification.cluster}"
     elif name == "robust" and fit.n <= _DIFFERENCE_ROWS:
-        reference = Satterthwaite(fit, Borrowing(np.empty((0, fit.rank)), fit.df_residual))
+        reference = Satterthwaite(fit, borrowing_for(fit, *fit.fold(exact_rows))[0])
         label += " with Bell-McCaffrey df"
     bread = np.linalg.pinv(curvature, hermitian=True, rcond=0)
     return Covariance(name, label, bread @ meat @ bread, reference)
