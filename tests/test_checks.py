@@ -204,3 +204,9 @@ def test_small_harmless_samples_are_seldom_called_serious():
         x, w, error = np.random.default_rng(seed).standard_t(20, size=(3, 25))
         alarms.append(bool(sw.ols("y ~ x + w", {"y": x + error, "x": x, "w": w}).check().serious))
     assert np.mean(alarms) <= 0.05
+
+
+def test_a_smoother_does_not_leap_across_a_gap():
+    model = sw.ols("y ~ x", sw.patterns.generate("leverage", n=150, seed=1))
+    points, trend = model.plot("residuals").axes[0].lines[1:]
+    assert trend.get_ydata().max() < points.get_ydata().max()

@@ -26,6 +26,8 @@ def smooth(
             np.quantile(x, np.linspace(edge, 1 - edge, points // 2)),
         ]
     )
+    # In a gap between the data, a local line would only be extrapolating.
+    grid = np.unique(distinct[np.searchsorted(distinct, grid).clip(0, len(distinct) - 1)])
     gap = (distinct - grid[:, None]) / np.ptp(distinct)
     nearest = min(
         max(5, int(len(distinct) * np.clip(2 * len(x) ** -0.25, 0.25, 0.8))), len(distinct) - 1
