@@ -140,6 +140,7 @@ def test_number_formats():
     ]
     assert [p_value(p) for p in (0.0, 0.04996, 0.5)] == ["<0.0001", "0.0500", "0.500"]
     assert [percent(share) for share in (0.0002, 0.9996, 0.5)] == ["0.02%", "99.96%", "50%"]
+    assert interval((1e12 + 0.35, 1e12 + 0.45)) == "1,000,000,000,000.35 to 1,000,000,000,000.45"
     assert interval((2000.01, 2000.03)) == "2,000.010 to 2,000.030"
 
 

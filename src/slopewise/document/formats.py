@@ -17,7 +17,7 @@ def number(value: float, digits: int = 3) -> str:
         return "0"
     scientific = f"{value:.{digits - 1}e}"
     exponent = int(scientific.partition("e")[2])
-    if not -5 < exponent < 9:
+    if not -5 < exponent < max(9, digits):
         return scientific
     return f"{value:,.{max(digits - 1 - exponent, 0)}f}"
 
@@ -67,7 +67,7 @@ def interval(bounds: tuple[float, float]) -> str:
     digits = 3
     if 0 < high - low < math.inf:
         closeness = max(abs(low), abs(high)) / (high - low)
-        digits = min(max(3, math.ceil(math.log10(closeness)) + 1), 12)
+        digits = min(max(3, math.ceil(math.log10(closeness)) + 1), 16)
     return f"{number(low, digits)} to {number(high, digits)}"
 
 

@@ -107,13 +107,18 @@ class Inference(Result):
             return self.verdict
         if changed := self._named(self.conclusion_differs):
             return f"For {changed}, some methods find a clear association and others do not."
+        if not (misjudged := self._named(self._spread_differs("robust"))):
+            return (
+                f"Resampling and theory differ on the uncertainty of {self._named(self.differs)}, "
+                "though no conclusion changes."
+            )
         shown = (
             "robust ones, which allow for that"
             if self.headline == "robust"
             else "the textbook ones, so prefer the robust ones below"
         )
         return (
-            f"Textbook formulas misjudge the uncertainty of {self._named(self.differs)}, though "
+            f"Textbook formulas misjudge the uncertainty of {misjudged}, though "
             f"no conclusion changes. The intervals above are {shown}."
         )
 
@@ -121,6 +126,8 @@ class Inference(Result):
     def verdict(self) -> str:
         fit, simulated = self.estimates.fit, self.resampled is not None
         who = "Theory and simulation" if simulated else "The classical and robust formulas"
+        if fit.exact:
+            return "The fit is perfect, so there is no uncertainty for any method to measure."
         if self.agree:
             return f"{who} agree, so the choice of method does not change the answer."
         ratios = self._ratio("bootstrap" if simulated else "robust")
