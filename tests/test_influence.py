@@ -111,3 +111,13 @@ def test_r_row_names_can_label_rows(tmp_path):
     model = sw.ols("y ~ .", tmp_path / "stars.csv")
     assert list(model.params) == ["Intercept", "x"]
     assert "star 45" in str(model.influence(label="row_name"))
+
+
+def test_the_main_cloud_and_an_outlying_group_get_their_own_lines():
+    random = np.random.default_rng(0)
+    x = np.r_[random.normal(size=90), random.normal(7, 0.6, 10)]
+    y = np.where(np.arange(100) < 90, x, 2 - x) + 0.3 * random.normal(size=100)
+    ax = sw.ols("y ~ x", {"x": x, "y": y}).influence().group.plot().axes[0]
+    drawn = [np.polyfit(*line.get_data(), 1) for line in ax.lines[2:]]
+    expected = [np.polyfit(x[rows], y[rows], 1) for rows in (np.s_[:], np.s_[:90], np.s_[90:])]
+    assert np.array(drawn) == pytest.approx(np.array(expected))

@@ -7,6 +7,7 @@ import numpy as np
 from slopewise.design.blocks import Block, Role
 from slopewise.design.design import Design
 from slopewise.errors import Caution, SlopewiseError, counted, listing, quoted
+from slopewise.fitting.fit import Fit
 from slopewise.numerics import Array, factorisation
 from slopewise.numerics.factorisation import (
     EPSILON,
@@ -129,3 +130,16 @@ def criteria(log_likelihood: float, parameters: int, n: int) -> dict[str, float]
         "aic": 2 * parameters - 2 * log_likelihood,
         "bic": math.log(n) * parameters - 2 * log_likelihood,
     }
+
+
+class IdentityLink:
+    """For estimators whose linear predictor is on the response's own scale."""
+
+    def working(self, fit: Fit, linear: Array, response: Array) -> tuple[Array | None, Array]:
+        return None, response - linear
+
+    def mean(self, linear: Array) -> Array:
+        return linear
+
+    def mean_slope(self, linear: Array) -> Array:
+        return np.ones_like(linear)

@@ -9,7 +9,13 @@ import numpy as np
 from slopewise.design.blocks import Role
 from slopewise.design.design import Design
 from slopewise.errors import Caution
-from slopewise.fitting.common import aliasing_notices, criteria, numeric_response, project
+from slopewise.fitting.common import (
+    IdentityLink,
+    aliasing_notices,
+    criteria,
+    numeric_response,
+    project,
+)
 from slopewise.fitting.fit import Fit, Rows, Traits
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import ratio
@@ -17,7 +23,7 @@ from slopewise.numerics.factorisation import orthonormal
 
 
 @dataclass(frozen=True)
-class LeastSquares:
+class LeastSquares(IdentityLink):
     traits: ClassVar = Traits(
         "ols",
         "mean",
@@ -65,15 +71,6 @@ class LeastSquares:
             exact=solution.exact_fit,
             notices=tuple(notices),
         )
-
-    def working(self, fit: Fit, linear: Array, response: Array) -> tuple[Array | None, Array]:
-        return None, response - linear
-
-    def mean(self, linear: Array) -> Array:
-        return linear
-
-    def mean_slope(self, linear: Array) -> Array:
-        return np.ones_like(linear)
 
     def outcome(self, design: Design, response: str) -> str:
         return f"mean {response}"

@@ -10,7 +10,13 @@ from slopewise.design.blocks import Role
 from slopewise.design.design import Design
 from slopewise.document import formats
 from slopewise.errors import Caution, SlopewiseError
-from slopewise.fitting.common import aliasing_notices, criteria, numeric_response, project
+from slopewise.fitting.common import (
+    IdentityLink,
+    aliasing_notices,
+    criteria,
+    numeric_response,
+    project,
+)
 from slopewise.fitting.fit import CACHED_CELLS, Fit, Rows, Traits
 from slopewise.numerics import Array
 from slopewise.numerics.factorisation import column_dots, complement, orthonormal
@@ -126,7 +132,7 @@ def _null_loss(design: Design, tau: float) -> float:
 
 
 @dataclass(frozen=True)
-class Quantile:
+class Quantile(IdentityLink):
     tau: float = 0.5
     firth: ClassVar = False
     traits: ClassVar = Traits(
@@ -194,15 +200,6 @@ class Quantile:
             )
         fit = fit_at(shifted, max(check_loss(residual, weights, self.tau), 1e-300))
         return replace(fit, arrays=(z, residual)) if z.size <= CACHED_CELLS else fit
-
-    def working(self, fit: Fit, linear: Array, response: Array) -> tuple[Array | None, Array]:
-        return None, response - linear
-
-    def mean(self, linear: Array) -> Array:
-        return linear
-
-    def mean_slope(self, linear: Array) -> Array:
-        return np.ones_like(linear)
 
     def outcome(self, design: Design, response: str) -> str:
         return (

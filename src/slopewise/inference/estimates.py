@@ -13,7 +13,6 @@ from slopewise.errors import SlopewiseError, choose
 from slopewise.fitting.fit import Fit
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import f_p_value, ratio, t_critical, t_p_value
-from slopewise.numerics.factorisation import orthonormal
 from slopewise.sources.frames import Library
 
 
@@ -240,7 +239,3 @@ class Estimates:
         squares = np.square(axes.T @ (directions @ departure))
         statistic = float(factor * ratio(squares, variances).sum() / size)
         return JointTest(statistic, size, df, f_p_value(statistic, size, df))
-
-    def test_columns(self, columns: Array) -> JointTest:
-        """That the given coefficients are all zero."""
-        return self.wald(orthonormal(self.fit.directions[columns]), self.fit.coordinates)

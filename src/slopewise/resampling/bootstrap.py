@@ -9,14 +9,14 @@ import numpy as np
 from slopewise.covariance.base import Borrowing, unit_rows
 from slopewise.document import formats
 from slopewise.document.blocks import Bullets, Column, Document, Table
-from slopewise.document.charts import Chart, Line, Panel
-from slopewise.document.summaries import histogram
+from slopewise.document.charts import Chart
 from slopewise.errors import Caution, SlopewiseError, choose, listing, proportion, warn_about
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array, streams
-from slopewise.numerics.distributions import ALTERNATIVES, ratio, t_density
+from slopewise.numerics.distributions import ALTERNATIVES, ratio
 from slopewise.resampling import intervals, quantities
 from slopewise.resampling.engine import Scheme, checked_reps, checked_seed, run, share_error
+from slopewise.resampling.histograms import draws_panel
 from slopewise.resampling.intervals import Interval
 from slopewise.resampling.quantities import Quantities
 from slopewise.resampling.schemes import choose_method, pinned_directions, scheme_for, wild_units
@@ -285,37 +285,10 @@ class Bootstrap(Result):
         shown = [
             k for k in shown if np.isfinite(self.deviations[k]).any() and self.unseen[k] < 0.99
         ][:_MOST_PANELS]
-        theories = {
-            "classical": self.estimates.using("classical"),
-            self.estimates.covariance.name: self.estimates,
-        }
-        panels: list[Panel] = []
-        for k in shown:
-            estimate, first = self.quantities.values[k], not panels
-            bars = histogram(estimate + self.deviations[k], label="bootstrap" * first, trim=0.001)
-            curves = []
-            for name, theory in theories.items() if self.quantities.linear else ():
-                direction = self.quantities.directions[k : k + 1]
-                if std_error := float(theory.covariance.variances(direction)[0] ** 0.5):
-                    df = (
-                        theory.coefficients.df[k]
-                        if self.terms == list(theory.fit.design.names)
-                        else theory.covariance.reference.df(direction)[0]
-                    )
-                    reach = 3 * std_error
-                    x = np.linspace(
-                        min(bars.edges[0], estimate - reach),
-                        max(bars.edges[-1], estimate + reach),
-                        120,
-                    )
-                    ours = theory is self.estimates
-                    density = t_density((x - estimate) / std_error, df) / std_error
-                    curves.append(
-                        Line(
-                            x, density, "fit" if ours else "contrast", name * first, dashed=not ours
-                        )
-                    )
-            panels.append(Panel([bars, *curves], title=self.terms[k], y_ticks=False))
+        panels = [
+            draws_panel(self.estimates, self.quantities, k, self.deviations[k], legend=not place)
+            for place, k in enumerate(shown)
+        ]
         caption = f"Histograms of {self.reps:,} replicates of the {self.scheme.label}"
         return Chart(
             panels,
