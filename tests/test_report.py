@@ -215,3 +215,13 @@ def test_a_report_never_replaces_its_data_or_half_replaces_a_file(tmp_path, monk
         model.report(tmp_path / "old.html", reps=99)
     assert (tmp_path / "old.html").read_text() == "old"
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_refit_that_mends_nothing_is_not_suggested(tmp_path):
+    random = np.random.default_rng(0)
+    x, noisy = random.uniform(0, 1, 600), np.arange(600) % 2
+    y = 10 + x + 0.5 * noisy + np.where(noisy, 1.0, 0.15) * random.normal(size=600)
+    model = sw.ols("y ~ x + noisy", {"y": y, "x": x, "noisy": noisy})
+    assert "equal_variance" in model.check().serious
+    assert model.boxcox().rounded != 1
+    assert "Suggested remedies" not in model.report(tmp_path / "r.html", reps=199).read_text()

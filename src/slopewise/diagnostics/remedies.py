@@ -55,8 +55,14 @@ def _with_powers(found: BoxCox) -> str:
     return str(swapped(formula, swaps))
 
 
+def _helps(attempt: Attempt, current: Attempt) -> bool:
+    pairs = zip(attempt.checks.findings, current.checks.findings)
+    eased = any(new.urgency[0] > old.urgency[0] for new, old in pairs)
+    return eased or attempt.r_squared > current.r_squared + 0.005
+
+
 def try_remedies(checks: Checks, study: Study) -> list[Attempt]:
-    """The model as it is, then each refit that the checks point to, if there are any."""
+    """The model as it is, then each refit that the checks point to and that helps."""
     estimates, fit = checks.estimates, checks.estimates.fit
     found = {
         finding.condition: finding
@@ -80,4 +86,6 @@ def try_remedies(checks: Checks, study: Study) -> list[Attempt]:
     for what, formula in formulas.items():
         with contextlib.suppress(SlopewiseError):
             attempts.append(_attempt(what, check(estimates.refitted(_refit(fit, formula)), study)))
-    return [_attempt("As fitted", checks), *attempts] if attempts else []
+    current = _attempt("As fitted", checks)
+    attempts = [attempt for attempt in attempts if _helps(attempt, current)]
+    return [current, *attempts] if attempts else []
