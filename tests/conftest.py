@@ -1,7 +1,10 @@
 from pathlib import Path
 
+import polars as pl
 import pytest
 from hypothesis import HealthCheck, settings
+
+import slopewise as sw
 
 settings.register_profile(
     "quick",
@@ -13,6 +16,17 @@ settings.register_profile(
 )
 settings.register_profile("long", settings.get_profile("quick"), max_examples=3000)
 settings.load_profile("quick")
+
+
+@pytest.fixture
+def in_pieces(monkeypatch):
+    """Makes a table that is streamed in pieces of so many rows."""
+
+    def make(data, rows):
+        monkeypatch.setattr("slopewise.sources.lazy.piece_rows", lambda width: 4 * rows)
+        return sw.read(pl.LazyFrame(data), stream=True)
+
+    return make
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,5 @@
 """Each fast path against plain refits on the same draws."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -19,7 +17,6 @@ from scipy import optimize
 
 import slopewise as sw
 from slopewise.numerics import streams
-from slopewise.sources.table import table_in_memory
 
 REPS = 199
 EACH = np.arange(REPS)
@@ -88,12 +85,12 @@ def test_pairs_keep_their_accuracy(hardship):
 
 
 @pytest.mark.parametrize("method", ["pairs", "wild", "residual"])
-def test_draws_do_not_depend_on_threads_or_chunks(method, monkeypatch):
+def test_draws_do_not_depend_on_threads_or_chunks(method, monkeypatch, in_pieces):
     data = table(70_000)
 
     def draws(threads, chunk_rows):
         monkeypatch.setenv("SLOPEWISE_THREADS", str(threads))
-        source = dataclasses.replace(table_in_memory(data), chunk_rows=chunk_rows)
+        source = in_pieces(data, chunk_rows) if chunk_rows else data
         return sw.ols("y ~ x + g", source).bootstrap(method, reps=300, seed=5).draws
 
     expected = draws(1, None)

@@ -2,7 +2,6 @@
 
 import functools
 import time
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -10,7 +9,6 @@ import pytest
 
 import slopewise as sw
 from slopewise.design.build import design_of
-from slopewise.sources.table import table_in_memory
 
 N = 20_000
 
@@ -38,11 +36,11 @@ def data():
         ("y ~ ns(x, df=3) + C(-5 * (x > 3) + 10 * (x > 8))", {"se": "classical"}),
     ],
 )
-def test_chunks_do_not_change_the_fit(formula, options):
+def test_chunks_do_not_change_the_fit(formula, options, in_pieces):
     whole, new = sw.ols(formula, data(), **options), data()[::4999]
     assert whole.glance()["n"][0] > 4096
     for rows in (777, 16_384, N - 3):
-        model = sw.ols(formula, replace(table_in_memory(data()), chunk_rows=rows), **options)
+        model = sw.ols(formula, in_pieces(data(), rows), **options)
         assert model.tidy()["term"].equals(whole.tidy()["term"])
         assert model.notices == whole.notices
         for look in (lambda m: m.tidy()[:, 1:4], lambda m: m.predict(new)["estimate"]):
@@ -50,19 +48,19 @@ def test_chunks_do_not_change_the_fit(formula, options):
 
 
 @pytest.mark.parametrize("rows", [None, 777, 16_385])
-def test_blocks_lie_on_a_fixed_grid(rows):
-    design = design_of("y ~ x + g", replace(table_in_memory(data()), chunk_rows=rows))
-    assert [(block.start, block.size) for block in design.blocks()] == [(0, 16_384), (16_384, 1616)]
+def test_blocks_lie_on_a_fixed_grid(rows, in_pieces):
+    design = design_of("y ~ x + g", in_pieces(data(), rows) if rows else data())
+    assert design.fold(lambda block: [(block.start, block.size)]) == [(0, 16_384), (16_384, 1616)]
     assert design.names == ("Intercept", "x", "g[T.m]", "g[T.z]")
 
 
-def test_one_row_in_each_chunk():
+def test_one_row_in_each_chunk(in_pieces):
     small = data().tail(30)
     formula = "y ~ poly(x, 2) + g + C(w * 5)"
-    cut = design_of(formula, replace(table_in_memory(small), chunk_rows=1))
+    cut = design_of(formula, in_pieces(small, 1))
     whole = design_of(formula, small)
     assert cut.names == whole.names
-    np.testing.assert_allclose(*(d.matrix(next(d.blocks())) for d in (cut, whole)), atol=1e-10)
+    np.testing.assert_allclose(*(d.matrix(d.head()) for d in (cut, whole)), atol=1e-10)
 
 
 @pytest.mark.parametrize("term", ["center(x)", "scale(x)", "poly(x, 3)", "bs(x, 5)", "ns(x, 3)"])

@@ -154,3 +154,21 @@ def test_studentised_range(groups, df):
     assert_close(tukey.tukey_p_value(t, dfs, groups), expected, 1e-7, 1e-11)
     critical = tukey.tukey_critical(0.95, dfs[:1], groups)
     assert_close(stats.studentized_range.sf(critical * 2**0.5, groups, df), 0.05, 1e-7)
+
+
+@pytest.mark.parametrize("cluster", [None, "site"])
+def test_degrees_of_freedom_in_bulk_are_those_one_by_one(cluster):
+    random = np.random.default_rng(3)
+    x, site = random.lognormal(size=(2, 90)), random.integers(0, 12, 90)
+    data = {
+        "y": random.normal(size=90),
+        "a": x[0],
+        "b": x[1],
+        "site": site,
+        "g": ["lone"] + ["p", "q"] * 44 + ["q"],
+    }
+    reference = sw.ols("y ~ a + b + g", data, cluster=cluster).estimates.covariance.reference
+    directions = random.normal(size=(50, 5))
+    np.testing.assert_allclose(
+        reference.df_in_bulk()(directions), reference.df(directions), rtol=1e-9
+    )

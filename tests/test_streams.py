@@ -26,7 +26,7 @@ def test_counts_are_multinomial(units):
 
 
 def test_block_totals_vary_as_a_multinomial():
-    totals = streams.block_totals(5, REPLICATES, 10_000, 10_000)
+    totals = np.array(list(map(streams.BlockTotals(5, REPLICATES, 10_000, 10_000), range(3))))
     assert totals[0].var() == pytest.approx(10_000 * 0.4096 * 0.5904, rel=0.1)
 
 

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from slopewise.design.build import design_of
+from slopewise.design.design import Design
 from slopewise.design.foreign import design_of_statsmodels
 from slopewise.errors import SlopewiseError, proportion, warn_about
+from slopewise.fitting.fit import Estimator
 from slopewise.fitting.least_squares import LeastSquares
 from slopewise.fitting.logistic import Logistic, with_event
 from slopewise.fitting.quantile import Quantile
@@ -21,18 +23,44 @@ Sheet = str | int | None
 
 
 def read(
-    data: Any, *, sheet: Sheet = None, decimal: str | None = None, dates: str | None = None
+    data: Any,
+    *,
+    sheet: Sheet = None,
+    decimal: str | None = None,
+    dates: str | None = None,
+    stream: bool | None = None,
 ) -> Reading:
-    """Say how to read data that are ambiguous; pass the result wherever data are wanted.
+    """Say how to read data; pass the result wherever data are wanted.
 
     `sheet` is a workbook sheet's name or its number from 1, `decimal` is "." or ",", and
-    `dates` is "dmy" or "mdy".
+    `dates` is "dmy" or "mdy". `stream` says whether a file or a lazy table is read again for each
+    pass, or held in memory; by default, that goes by its size.
     """
-    return Reading(data, sheet, decimal, dates)
+    return Reading(data, sheet, decimal, dates, stream)
 
 
 def _on_sheet(data: Any, sheet: Sheet) -> Any:
     return data if sheet is None else Reading(data, sheet)
+
+
+def fit_design(
+    model: str,
+    design: Design,
+    *,
+    se: str | None = None,
+    lags: int | None = None,
+    level: float = 0.95,
+    event: Any = None,
+    firth: bool = False,
+    quantile: float = 0.5,
+) -> Model:
+    """What `ols`, `logit`, `lad` and the command share."""
+    estimator: Estimator = LeastSquares()
+    if model == "logit":
+        estimator, design = Logistic(bool(firth)), with_event(design, event)
+    elif model == "lad":
+        estimator = Quantile(proportion("quantile", quantile, 0.5))
+    return Model.fitted(estimator, design, se, lags, level)
 
 
 def ols(
@@ -49,13 +77,13 @@ def ols(
 ) -> Model:
     """Fit least squares.
 
-    `data` is a pandas, Polars or Arrow table, a dict of columns, or a path. `cluster`, `weights`
-    (precision weights) and `time` are each a column's name or its values. `se` defaults to "HC2"
-    with Bell-McCaffrey degrees of freedom, to "CR2" with clusters, and to "HAC" with a time
-    column; "classical" gives what R's `lm` does.
+    `data` is a pandas, Polars, Arrow or Dask table, a dict of columns, or a path. `cluster`,
+    `weights` (precision weights) and `time` are each a column's name or its values. `se` defaults
+    to "HC2" with Bell-McCaffrey degrees of freedom, to "CR2" with clusters, and to "HAC" with a
+    time column; "classical" gives what R's `lm` does.
     """
     design = design_of(formula, _on_sheet(data, sheet), weights=weights, cluster=cluster, time=time)
-    return Model.fitted(LeastSquares(), design, se, lags, level)
+    return fit_design("ols", design, se=se, lags=lags, level=level)
 
 
 def logit(
@@ -79,7 +107,7 @@ def logit(
     weight counts its row that many times. Other options are those of `ols`.
     """
     design = design_of(formula, _on_sheet(data, sheet), weights=weights, cluster=cluster, time=time)
-    return Model.fitted(Logistic(bool(firth)), with_event(design, event), se, lags, level)
+    return fit_design("logit", design, se=se, lags=lags, level=level, event=event, firth=firth)
 
 
 def lad(
@@ -99,7 +127,7 @@ def lad(
     Other options are those of `ols`.
     """
     design = design_of(formula, _on_sheet(data, sheet), weights=weights, cluster=cluster)
-    return Model.fitted(Quantile(proportion("quantile", quantile, 0.5)), design, se, None, level)
+    return fit_design("lad", design, se=se, level=level, quantile=quantile)
 
 
 def from_statsmodels(
@@ -115,8 +143,8 @@ def from_statsmodels(
 
     The standard errors are this library's default unless `se` is given.
     """
-    return Model.fitted(
-        LeastSquares(), design_of_statsmodels(result, cluster, time), se, lags, level
+    return fit_design(
+        "ols", design_of_statsmodels(result, cluster, time), se=se, lags=lags, level=level
     )
 
 

@@ -1,10 +1,11 @@
 """What can go wrong, and the words for saying so."""
 
+import contextlib
 import difflib
 import inspect
 import re
 import warnings
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 # Control characters, and the marks that reorder the text around them.
 _UNPRINTABLE = re.compile(
@@ -22,6 +23,25 @@ class SlopewiseError(ValueError):
 
     def __init__(self, message: str) -> None:
         super().__init__(printable(message))
+
+
+class TooLarge(SlopewiseError):
+    """A job that would not fit in memory."""
+
+
+class Unreadable(SlopewiseError):
+    """Data that broke or changed while in use. No analysis may carry on without them."""
+
+
+@contextlib.contextmanager
+def attempt() -> Iterator[None]:
+    """Pass over an optional step that the rows do not allow, such as a refit to too few."""
+    try:
+        yield
+    except Unreadable:
+        raise
+    except SlopewiseError:
+        pass
 
 
 class SlopewiseWarning(UserWarning):
@@ -45,6 +65,12 @@ def warn_about(notices: Iterable[str]) -> None:
 def quoted(value: object) -> str:
     text = str(value)
     return f"'{text}'" if len(text) <= 80 else f"'{text[:77]}...'"
+
+
+def first_line(error: BaseException) -> str:
+    """What a library says went wrong."""
+    text = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return text.strip().partition("\n")[0].rstrip(".")
 
 
 def listing(items: Iterable[object], *, most: int = 6, last: str = "and") -> str:

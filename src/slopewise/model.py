@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from slopewise.covariance.choice import choose_se, covariance_of, ignored_dependence
-from slopewise.design.blocks import Role
 from slopewise.design.build import build_design
 from slopewise.design.design import Design, Specification
+from slopewise.design.naming import positions_of
 from slopewise.diagnostics.conditions import Checks, check
 from slopewise.diagnostics.findings import Study
 from slopewise.diagnostics.influence import Influence
-from slopewise.diagnostics.measures import positions_of, row_measures
+from slopewise.diagnostics.measures import row_measures
 from slopewise.diagnostics.sensitivity import WithAndWithout
 from slopewise.diagnostics.variance import FittedSpread
 from slopewise.document import files
@@ -34,7 +34,7 @@ from slopewise.inference.estimates import Estimates
 from slopewise.inference.hypotheses import HypothesisTest, linear_test, loose
 from slopewise.inference.means import Means, level_means
 from slopewise.inference.overview import glance
-from slopewise.inference.prediction import predict
+from slopewise.inference.prediction import Predictor
 from slopewise.numerics import Array
 from slopewise.plots import relations, residuals
 from slopewise.report.summary import least_squares_beside, odds_ratios, summary
@@ -156,10 +156,8 @@ class Model(Printable):
 
     def augment(self) -> Any:
         """One row for each fitted row: its fitted value, residual, leverage and influence."""
-        return to_frame(
-            {"row": self._fit.design.row_labels(), **row_measures(self._fit)},
-            self.estimates.library,
-        )
+        fit = self._fit
+        return fit.tabulate(lambda rows, names: {"row": names, **row_measures(fit, rows)})
 
     def odds_ratios(self, *, interval: str | None = None) -> Any:
         """For `logit`, each coefficient and its interval as a ratio of odds."""
@@ -205,9 +203,7 @@ class Model(Printable):
     def with_and_without(self, rows: Any, *, label: str | None = None) -> WithAndWithout:
         """The fit with and without rows chosen as for `without`, and what changes."""
         design = self._fit.design
-        kept = np.flatnonzero(
-            np.isin(design.whole(Role.POSITION), positions_of(design.table, rows, label))
-        )
+        kept = design.rows_at(positions_of(design.table, rows, label))
         if not 0 < len(kept) < design.n:
             raise SlopewiseError(
                 f"That chooses {len(kept):,} of the {design.n:,} fitted rows. Choose some, but "
@@ -238,12 +234,17 @@ class Model(Printable):
         """
         design = self._fit.design
         table = design.table if new is None else open_table(new, design.formula.predictors)
-        records, notices = predict(self.estimates, table, interval, scale)
+        predictor = Predictor.of(self.estimates, table, interval, scale)
+        if (lazy := predictor.lazily(table)) is not None:
+            warn_about(predictor.notices)
+            return lazy
+        records, notices = predictor(table)
         warn_about(notices)
         # A dict or a file belongs to no library, so it takes the model's.
         plain = isinstance(new, Mapping | list | str | os.PathLike | Reading)
         library = self.estimates.library if plain else table.library
-        return to_frame(records, library, table.index if table.library == "pandas" else None)
+        index = table.index if table.library == "pandas" else None
+        return table.as_given(to_frame(records, library, index))
 
     def test(
         self, hypothesis: str | Sequence[str], *, alternative: str | None = None
@@ -388,7 +389,7 @@ class Model(Printable):
         """Write the whole analysis as .html, .md or .tex. Takes the options of `explain`."""
         from slopewise.report.full import full_report
 
-        target = files.check_report_target(path, [self._fit.design.table.path])
+        target = files.check_report_target(path, self._fit.design.table.files)
         files.save(
             full_report(
                 self.estimates, self._notices, Study.of(study), reps, seed, target.name

@@ -17,8 +17,9 @@ from slopewise.document import files, formats
 from slopewise.document.blocks import Column, Document, Table
 from slopewise.errors import SlopewiseError, printable, quoted
 from slopewise.inference.overview import glance
-from slopewise.inference.prediction import predict
+from slopewise.inference.prediction import Predictor
 from slopewise.model import Model
+from slopewise.numerics.memory import require_memory
 from slopewise.report.summary import summary
 from slopewise.sources.files import Reading, open_table
 from slopewise.sources.table import table_in_memory
@@ -36,7 +37,7 @@ def show_fit(model: Model, destination: Destination) -> None:
     else:  # on a terminal the notices are already on standard error
         notices = tuple(model.notices) if destination.target else ()
         destination.write(
-            summary(model.estimates, notices) if destination.format != "csv" else None,
+            summary(model.estimates, notices) if not destination.is_table else None,
             records=model.records(),
         )
 
@@ -116,10 +117,18 @@ def show_predictions(
         )
     elif new:
         table = open_table(
-            Reading(session.path_of(new) or "-", None, source.decimal, source.dates),
+            Reading(session.path_of(new) or "-", None, source.decimal, source.dates, source.stream),
             design.formula.predictors,
         )
-    found, notices = predict(model.estimates, table, interval, scale)
+    predictor = Predictor.of(model.estimates, table, interval, scale)
+    if table.streamed(predictor.columns):
+        if destination.format in ("csv", "parquet"):
+            session.say(predictor.notices)
+            destination.sink(predictor.lazily(table, named=True))
+            return
+        what = f"Showing {table.size:,} predictions as {destination.format}"
+        require_memory(150 * table.size, what, "Write them with -o FILE.csv or -o FILE.parquet.")
+    found, notices = predictor(table)
     notices = [*(table.notices if new else ()), *notices]
     records = {"row": table.row_labels(np.arange(table.size)), **found}
     columns = [
@@ -136,7 +145,7 @@ def show_predictions(
             Column(heading, list(zip(found["conf_low"], found["conf_high"])), "interval")
         )
     columns.append(Column("extrapolated", np.where(found["extrapolated"], "yes", ""), "text"))
-    if destination.format not in ("json", "csv"):
+    if not destination.is_table:
         session.say(notices)
     destination.write(
         Document(f"Predictions from {model.formula}", [Table(columns)]),

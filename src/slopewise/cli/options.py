@@ -32,7 +32,8 @@ class Source:
         str,
         Argument(
             metavar="DATA",
-            help="A CSV, text, Excel or Parquet file; - for standard input; or example:penguins.",
+            help="A CSV, text, Excel or Parquet file; a folder or pattern of Parquet files; - for "
+            "standard input; or example:penguins.",
             show_default=False,
         ),
     ]
@@ -41,6 +42,10 @@ class Source:
     dates: Annotated[str | None, option("The order in dates, if it is ambiguous.", "dmy|mdy")] = (
         None
     )
+    stream: Annotated[
+        bool | None, option("Read the rows again for each pass. Default: if many.")
+    ] = None
+    scheduler: Annotated[str | None, option("Read them on this Dask cluster.", "ADDRESS")] = None
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,9 @@ class Fitting:
 class Output:
     format: Annotated[
         str | None,
-        option("text, json, csv, md, latex or html. Default: from -o, else text.", "FORMAT"),
+        option(
+            "text, json, csv, md, latex, html or parquet. Default: from -o, else text.", "FORMAT"
+        ),
     ] = None
     output: Annotated[Path | None, option("Write to this file.", "FILE", "--output", "-o")] = None
 

@@ -1,5 +1,6 @@
 """From options to a model, and from a result to standard output or a file."""
 
+import atexit
 import dataclasses
 import json
 import math
@@ -14,17 +15,25 @@ import polars as pl
 from slopewise import api, datasets
 from slopewise.cli.options import Fitting, Output, Source
 from slopewise.design.build import design_of
+from slopewise.design.coding import Variable
 from slopewise.document import files, latex, markdown, terminal
 from slopewise.document.blocks import Document, Paragraph
-from slopewise.errors import SlopewiseError, choose, printable
-from slopewise.formula.syntax import without_literals
+from slopewise.errors import SlopewiseError, choose, first_line, printable
 from slopewise.formula.terms import columns_named
 from slopewise.model import Model
 from slopewise.sources.files import Reading, open_table
 from slopewise.sources.frames import Records, to_frame
+from slopewise.sources.parquet import POLARS_ERRORS, parquet_files
 from slopewise.sources.table import Table
 
-_FORMAT_OF = {".json": "json", ".csv": "csv", ".md": "md", ".tex": "latex", ".html": "html"}
+_FORMAT_OF = {
+    ".json": "json",
+    ".csv": "csv",
+    ".md": "md",
+    ".tex": "latex",
+    ".html": "html",
+    ".parquet": "parquet",
+}
 _ONLY_FOR = {
     "event": ("logit",),
     "firth": ("logit",),
@@ -50,18 +59,35 @@ def load(source: Source, formulas: Iterable[str], others: Iterable[str | None] =
         *(name for formula in formulas for name in columns_named(formula)),
         *filter(None, others),
     ]
-    reading = Reading(path_of(source.data) or "-", source.sheet, source.decimal, source.dates)
+    if source.scheduler:
+        _connect(source.scheduler)
+    reading = Reading(
+        path_of(source.data) or "-",
+        source.sheet,
+        source.decimal,
+        source.dates,
+        source.stream,
+        bool(source.scheduler),
+    )
     return open_table(reading, list(dict.fromkeys(wanted)))
 
 
-def _estimator_name(table: Table, formula: str, fitting: Fitting) -> str:
+def _connect(address: str) -> None:
+    try:
+        from slopewise.sources.cluster import connect
+
+        atexit.register(connect(address).close)
+    except ImportError:
+        raise SlopewiseError("--scheduler needs Dask: pip install 'slopewise[dask]'.") from None
+
+
+def _estimator_name(response: Variable, fitting: Fitting) -> str:
     if fitting.model:
         return choose("--model", fitting.model, ["ols", "logit", "lad"])
     if fitting.quantile is not None:
         return "lad"
     if fitting.event is not None or fitting.firth:
         return "logit"
-    response = design_of(f"{formula[: without_literals(formula).index('~')]}~ 1", table).response
     if len(response.levels) == 2:
         say([f"{response.name} has two labels, so this is a logistic regression (--model logit)."])
         return "logit"
@@ -81,16 +107,15 @@ def refuse_unused(fitting: Fitting, job: str, *used: str) -> None:
 
 
 def fit_all(source: Source, formulas: list[str], fitting: Fitting) -> list[Model]:
-    table = load(source, formulas, [fitting.cluster, fitting.weights, fitting.time])
-    name = _estimator_name(table, formulas[0], fitting)
-    options = {option: value for option, value in _stated(fitting).items() if option != "model"}
+    roles = {"cluster": fitting.cluster, "weights": fitting.weights, "time": fitting.time}
+    table = load(source, formulas, roles.values())
+    designs = [design_of(formula, table, **roles) for formula in formulas]
+    name, stated = _estimator_name(designs[0].response, fitting), _stated(fitting)
     refuse_unused(
-        fitting,
-        f"--model {name}",
-        "model",
-        *(o for o in options if name in _ONLY_FOR.get(o, (name,))),
+        fitting, f"--model {name}", *(o for o in stated if name in _ONLY_FOR.get(o, (name,)))
     )
-    models = [getattr(api, name)(formula, table, **options) for formula in formulas]
+    options = {option: value for option, value in stated.items() if option not in ("model", *roles)}
+    models = [api.fit_design(name, design, **options) for design in designs]
     say(notice for model in models for notice in model.notices)
     return models
 
@@ -139,6 +164,22 @@ class Destination:
             choose("--format", output.format or implied, ["text", *_FORMAT_OF.values()]), target
         )
 
+    @property
+    def is_table(self) -> bool:
+        return self.format in ("json", "csv", "parquet")
+
+    def sink(self, table: pl.LazyFrame) -> None:
+        """Write a table as it is worked out, as CSV or Parquet."""
+        write = table.sink_parquet if self.format == "parquet" else table.sink_csv
+        try:
+            if not self.target:
+                write(sys.stdout.buffer)
+                return
+            with files.drafted(self.target) as draft:
+                write(draft)
+        except POLARS_ERRORS as error:
+            raise SlopewiseError(f"Cannot write the table: {first_line(error)}.") from None
+
     def _text(
         self, result: Any, records: Records | None, extra: Mapping[str, Any], key: str
     ) -> str:
@@ -170,8 +211,11 @@ class Destination:
     ) -> None:
         """`result` is a `Result` or, with `records`, a `Document`. `extra` goes into JSON only."""
         own = [*getattr(result, "notices", ()), *extra.pop("notices", ())]
-        if self.format in ("json", "csv"):
+        if self.is_table:
             say(own)
+        if self.format == "parquet":
+            self.sink(to_frame(result.records() if records is None else records, "polars").lazy())
+            return
         notices = [*(notice for model in models for notice in model.notices), *own]
         text = self._text(result, records, {**extra, "notices": list(dict.fromkeys(notices))}, key)
         if self.target:
@@ -183,4 +227,5 @@ class Destination:
 
 def protected(*inputs: str) -> list[Path | None]:
     """The files that an output must not replace, the one behind standard input included."""
-    return [path_of(data) or Path("/dev/stdin") for data in inputs]
+    paths = [path_of(data) or Path("/dev/stdin") for data in inputs]
+    return [*paths, *(file for path in paths for file in parquet_files(path))]

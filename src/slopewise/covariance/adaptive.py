@@ -12,7 +12,7 @@ consistent if not. The critical value then allows for three things:
 The weights on these were chosen by simulation; see `benchmarks/intervals.py`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import special
@@ -24,7 +24,7 @@ from slopewise.fitting.spread import VarianceFunction, variance_function
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import t_critical
 from slopewise.numerics.factorisation import column_dots, dots, row_dots
-from slopewise.numerics.parallel import spans
+from slopewise.numerics.parallel import Memo, spans
 
 _AFFORDABLE_WORK = 4e9
 
@@ -32,35 +32,49 @@ _AFFORDABLE_WORK = 4e9
 @dataclass(frozen=True, eq=False)
 class _Working:
     fit: Fit
-    variance: Array  # S, relative to its mean
-    expected: Array  # Z' S Z
+    spread: VarianceFunction
+    mean: float  # of the fitted variances
+    expected: Array  # Z' S Z, with S relative to that mean
     skewness: float
     plain: Reference
+    _known: Memo = field(default_factory=Memo, init=False, repr=False)
 
     @classmethod
     def of(cls, fit: Fit, spread: VarianceFunction, plain: Reference) -> "_Working":
-        variance = fit.gather(lambda rows: spread.sd(rows.block)) ** 2
-        variance = variance / variance.mean() if variance.any() else np.ones(fit.n)
-        expected = fit.fold(lambda rows: (rows.z * variance[rows.place]) @ rows.z.T)
-        return cls(
-            fit,
-            variance,
-            expected,
+        def step(rows: Rows) -> tuple[Array, Array]:
+            sd = spread.sd(rows.block)
+            return sd @ sd, dots(rows.z * sd**2, rows.z)
+
+        total, expected = fit.fold(step)
+        mean, skewness = (
+            float(total) / fit.n,
             float(np.mean((spread.shape - spread.shape.mean()) ** 3)),
-            plain,
+        )
+        return cls(
+            fit, spread, mean, expected / mean if mean else np.eye(fit.rank), skewness, plain
+        )
+
+    def variance(self, rows: Rows) -> Array:
+        def fitted() -> Array:
+            return (
+                self.spread.sd(rows.block) ** 2 / self.mean
+                if self.mean
+                else np.ones(rows.block.size)
+            )
+
+        return (
+            fitted()
+            if self.fit.design.streams
+            else self._known.of((rows.block.start, rows.block.size), fitted)
         )
 
     def residual_variance(self, rows: Rows) -> Array:
-        own = self.variance[rows.place]
+        own = self.variance(rows)
         return own * (1 - 2 * rows.leverage) + column_dots(self.expected @ rows.z, rows.z)
 
     def inflation(self, rows: Rows) -> Array:
         regular = rows.slack < np.inf
-        return (
-            regular
-            * self.variance[rows.place]
-            / np.where(regular, self.residual_variance(rows), 1.0)
-        )
+        return regular * self.variance(rows) / np.where(regular, self.residual_variance(rows), 1.0)
 
     def _moments(self, units: Array, crossed: bool) -> tuple[Array, Array, Array]:
         """For each direction: the skewness of its estimate, rho, and 1 / df of the rest."""
@@ -68,7 +82,7 @@ class _Working:
         total = row_dots(pulled, units)
 
         def step(rows: Rows) -> tuple[Array, ...]:
-            s, own = self.variance[rows.place], self.residual_variance(rows)
+            s, own = self.variance(rows), self.residual_variance(rows)
             a = units @ rows.z
             w, shared = a * a * self.inflation(rows), a * s - pulled @ rows.z
             y, both = w * shared, np.vstack([rows.z, rows.z * s])
@@ -108,6 +122,9 @@ class _Working:
 
     def joint(self, directions: Array) -> tuple[float, float]:
         return self.plain.joint(directions)
+
+    def df_in_bulk(self) -> None:
+        return None
 
 
 def adaptive(fit: Fit) -> Covariance:

@@ -1,5 +1,6 @@
 """What all covariances share. They live in the fit's orthonormal coordinates."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,6 +10,8 @@ from slopewise.errors import listing
 from slopewise.fitting.fit import Fit
 from slopewise.numerics import Array
 from slopewise.numerics.factorisation import row_dots
+
+Df = Callable[[Array], Array]
 
 
 class Reference(Protocol):
@@ -20,6 +23,9 @@ class Reference(Protocol):
     def joint(self, directions: Array) -> tuple[float, float]:
         """For orthonormal rows, a factor for their Wald F and its denominator df."""
 
+    def df_in_bulk(self) -> Df | None:
+        """`df` as a function that needs no rows, if one is affordable."""
+
 
 @dataclass(frozen=True)
 class FixedDf:
@@ -30,6 +36,9 @@ class FixedDf:
 
     def joint(self, directions: Array) -> tuple[float, float]:
         return 1.0, self.value
+
+    def df_in_bulk(self) -> Df:
+        return self.df
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,10 +102,11 @@ class Borrowing:
     def share(self, units: Array) -> Array:
         return np.square(units @ self.rows.T).sum(axis=1)
 
-    def added_variance(self, units: Array) -> Array:
-        """What borrowing adds to half the variance of each estimated variance."""
+    def df(self, inverse: Array, units: Array) -> Array:
+        """Degrees of freedom from the other rows' 1 / df, and what borrowing adds to that."""
         share = self.share(units)
-        return share * (2 - share) / self.df_residual
+        inverse = inverse + share * (2 - share) / self.df_residual
+        return np.clip(1 / np.maximum(inverse, 1e-300), 1.0, self.df_residual)
 
     def added_total_variance(self, directions: Array) -> float:
         part = directions @ self.rows.T

@@ -4,6 +4,7 @@ Within each cluster the rows are rotated until its block of the hat matrix is di
 `rank` rows remain, each with its own leverage, and the adjustments are those for single rows.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,11 +18,14 @@ from slopewise.covariance.base import (
     hotelling,
     unit_rows,
 )
-from slopewise.design.blocks import Role
+from slopewise.covariance.quartic import QuarticDf, is_affordable
+from slopewise.design.blocks import Block, Role
+from slopewise.design.design import cluster_codes
 from slopewise.errors import Caution, SlopewiseError, quoted
 from slopewise.fitting.fit import FULL_LEVERAGE, Fit, Rows
 from slopewise.numerics import Array
-from slopewise.numerics.parallel import map_ordered, spans
+from slopewise.numerics.memory import require_memory
+from slopewise.numerics.parallel import add, map_ordered, merge_all, spans
 
 _SCRATCH = 1_000_000  # values
 _AFFORDABLE_WORK = 2e9
@@ -45,20 +49,52 @@ class Bundle:
         return ((self.residual * self.adjustment(power))[:, None] @ self.z)[:, 0]
 
 
-def cluster_count(fit: Fit) -> int:
-    return int(fit.design.whole(Role.CLUSTER).max()) + 1
+def products_by(fit: Fit, count: int, codes: Callable[[Block], Array]) -> Array:
+    """For each code, the packed cross-products of its rows' basis and residuals."""
+    from slopewise.numerics import batched  # Numba is slow to import
+
+    def sums(block: Block, local: Array) -> Array:
+        rows = fit.rows_of(block)
+        found = np.zeros((local.max() + 1, batched.packed_size(fit.rank + 1)))
+        batched.add_products(found, local, np.vstack([rows.z, rows.residual]).T.copy())
+        return found
+
+    return fit.design.sums_by(count, codes, sums)
 
 
 def bundles(fit: Fit) -> list[Bundle]:
-    codes, rank = fit.design.whole(Role.CLUSTER), fit.rank
+    """From each cluster's cross-products or, if those would take more room, from its rows."""
+    count, rank = fit.design.clusters, fit.rank
+    by_products = fit.design.streams and fit.n >= count * rank
+    require_memory(
+        (rank + 2) * (2 * count * rank if by_products else 3 * fit.n),
+        f"Adjusting each of {count:,} clusters of {fit.design.specification.cluster} for its "
+        "leverage",
+        "Use se='CR1', which with so many clusters gives nearly the same.",
+    )
+    if not by_products:
+        return _bundles_of_rows(fit)
+    packed, (low, high) = (
+        products_by(fit, count, cluster_codes),
+        np.sort(np.indices((rank + 1,) * 2), axis=0),
+    )
+
+    def rotate(part: slice) -> Bundle:
+        return _from_products(np.arange(count)[part], packed[part][:, high * (high + 1) // 2 + low])
+
+    return list(map_ordered(rotate, spans(count, _SCRATCH // 4 // rank**2)))
+
+
+def _bundles_of_rows(fit: Fit) -> list[Bundle]:
+    codes, rank = fit.design.hold("Rotating the clusters")[Role.CLUSTER], fit.rank
     table = np.zeros((fit.n + 1, rank + 1))  # the last row pads short clusters
 
-    def fill(rows: Rows) -> None:
+    def fill(rows: Rows) -> int:
         part = table[rows.place]
         part[:, :rank], part[:, rank] = rows.z.T, rows.residual
+        return len(part)
 
-    for _ in fit.each(fill):
-        pass
+    fit.fold(fill)
     order, sizes = np.append(np.argsort(codes, kind="stable"), fit.n), np.bincount(codes)
     starts = np.cumsum(sizes) - sizes
     padded = np.where(
@@ -85,7 +121,10 @@ def _rotated(clusters: Array, rows: Array) -> Bundle:
         leverage, rotation = np.linalg.eigh(z @ z.mT)
         turned = rotation.mT @ rows
         return Bundle(clusters, turned[..., :-1], turned[..., -1], leverage)
-    products = rows.mT @ rows
+    return _from_products(clusters, rows.mT @ rows)
+
+
+def _from_products(clusters: Array, products: Array) -> Bundle:
     leverage, axes = np.linalg.eigh(products[:, :-1, :-1])
     length = np.sqrt(np.maximum(leverage, 1e-30))
     residual = (products[:, -1:, :-1] @ axes)[:, 0] / length
@@ -99,8 +138,26 @@ class ClusterSatterthwaite:
 
     def df(self, directions: Array) -> Array:
         units = unit_rows(directions)
-        inverse = self._variances(units, units) / 2 + self.borrowing.added_variance(units)
-        return np.clip(1 / np.maximum(inverse, 1e-300), 1.0, self.borrowing.df_residual)
+        return self.borrowing.df(self._variances(units, units) / 2, units)
+
+    def df_in_bulk(self) -> QuarticDf | None:
+        rank = self.borrowing.rows.shape[1]
+
+        def sums(bundle: Bundle) -> tuple[Array, Array]:
+            weights = (
+                bundle.adjustment(0),
+                bundle.leverage * bundle.adjustment(1),
+                bundle.adjustment(0.5),
+            )
+            plain, squared, adjusted = (
+                ((bundle.z.mT * w[:, None]) @ bundle.z)[:, *np.tril_indices(rank)] for w in weights
+            )
+            return plain.T @ plain - squared.T @ squared, adjusted.T @ adjusted
+
+        if not is_affordable(sum(len(bundle.z) for bundle in self.bundles), rank):
+            return None
+        own, adjusted = merge_all(add, map_ordered(sums, self.bundles))
+        return QuarticDf.of(own, adjusted, self.borrowing)
 
     def joint(self, directions: Array) -> tuple[float, float]:
         each = sum(b.z.size * 4 + len(b.z) * b.z.shape[2] ** 2 for b in self.bundles)
@@ -142,13 +199,17 @@ def _wishart_variance(dot: str, a: Array, b: Array) -> Array:
 
 def _plain_scores(fit: Fit) -> Array | None:
     """Each cluster's score, unless some cluster has the leverage to be fitted exactly."""
-    codes = fit.design.whole(Role.CLUSTER)
-    sums = fit.sums_by(codes, lambda rows: [*(rows.z * rows.residual), rows.leverage])
+    count, name = fit.design.clusters, fit.design.specification.cluster
+    way_out = "Use a column with fewer, larger groups."
+    require_memory(2 * count * fit.rank, f"Summing over {count:,} clusters of {name}", way_out)
+    sums = fit.sums_by(
+        count, cluster_codes, lambda rows: [*(rows.z * rows.residual), rows.leverage]
+    )
     return sums[:-1].T if sums[-1].max() < FULL_LEVERAGE else None
 
 
 def clustered(fit: Fit, name: str) -> Covariance:
-    column, count = fit.design.specification.cluster, cluster_count(fit)
+    column, count = fit.design.specification.cluster, fit.design.clusters
     if count < 2:
         raise SlopewiseError(
             f"The cluster column {quoted(column)} has one value in the rows used. Cluster-robust "

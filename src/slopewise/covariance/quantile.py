@@ -7,7 +7,6 @@ they scale each row by its whole weight, of which the fit's rows carry only the 
 import numpy as np
 
 from slopewise.covariance.base import Covariance, FixedDf, Reference
-from slopewise.covariance.clustered import cluster_count
 from slopewise.covariance.rowwise import borrowing_for, exact_rows
 from slopewise.covariance.satterthwaite import Satterthwaite
 from slopewise.design.blocks import Role
@@ -70,7 +69,7 @@ def _difference_densities(z: Array, residual: Array, weights: Array, tau: float)
 
 
 def _clustered_meat(fit: Fit, scores: Array) -> Array:
-    if (count := cluster_count(fit)) < 2:
+    if (count := fit.design.clusters) < 2:
         raise SlopewiseError(
             f"The cluster column {quoted(fit.design.specification.cluster)} has one value. "
             "Leave it out."
@@ -110,8 +109,8 @@ def quantile_covariance(fit: Fit, name: str) -> Covariance:
     meat = tau * (1 - tau) * spread
     if name == "CR1":
         meat = _clustered_meat(fit, z * (weights * signs(residual, tau)))
-        reference = FixedDf(cluster_count(fit) - 1)
-        label += f", {cluster_count(fit):,} clusters of {fit.design.specification.cluster}"
+        reference = FixedDf(fit.design.clusters - 1)
+        label += f", {fit.design.clusters:,} clusters of {fit.design.specification.cluster}"
     elif name == "robust" and fit.n <= _DIFFERENCE_ROWS:
         reference = Satterthwaite(fit, borrowing_for(fit, *fit.fold(exact_rows))[0])
         label += " with Bell-McCaffrey df"

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.covariance.base import Borrowing, direction_pairs, hotelling, unit_rows
+from slopewise.covariance.quartic import QuarticDf, distinct_products, is_affordable
 from slopewise.fitting.fit import Fit, Rows
 from slopewise.numerics import Array
 from slopewise.numerics.factorisation import column_dots, dots, row_dots
@@ -59,8 +60,18 @@ class Satterthwaite:
         def weigh(rows: Rows, which: Array | slice) -> Array:
             return np.square(units[which] @ rows.z) / rows.slack
 
-        inverse = sums[0] + self._cross_sums(weigh, sums[1]) + self.borrowing.added_variance(units)
-        return np.clip(1 / np.maximum(inverse, 1e-300), 1.0, self.fit.df_residual)
+        return self.borrowing.df(sums[0] + self._cross_sums(weigh, sums[1]), units)
+
+    def df_in_bulk(self) -> QuarticDf | None:
+        def step(rows: Rows) -> tuple[Array, Array]:
+            products, (regular, lean) = distinct_products(rows.z), _bracket_weights(rows)
+            own = dots(products * (regular - lean**2), products)
+            products *= rows.slack**-0.5
+            return own, dots(products, products)
+
+        if not is_affordable(self.fit.n, self.fit.rank):
+            return None
+        return QuarticDf.of(*self.fit.fold(step), self.borrowing)
 
     def joint(self, directions: Array) -> tuple[float, float]:
         """The same two sums, with a_i a_j read as the dot product of two rows' coordinates."""
@@ -86,8 +97,8 @@ class Satterthwaite:
         return hotelling(size, 2 * (own + cross) + self.borrowing.added_total_variance(directions))
 
     def _joint_over_row_pairs(self, directions: Array) -> float:
-        z = self.fit.gather(lambda rows: rows.z)
-        along, total = directions @ z / np.sqrt(self.fit.gather(lambda rows: rows.slack)), 0.0
+        rows = self.fit.sample(self.fit.n)
+        z, along, total = rows.z, directions @ rows.z / np.sqrt(rows.slack), 0.0
         for part in spans(self.fit.n, 256):
             later = slice(part.start, None)
             terms = (z[:, part].T @ z[:, later]) * (along[:, part].T @ along[:, later])
@@ -144,10 +155,8 @@ class Satterthwaite:
         return row_dots(products, products) - diagonal
 
     def _over_row_pairs(self, weigh: Weigh, which: Array) -> Array:
-        z, w = (
-            self.fit.gather(lambda rows: rows.z),
-            self.fit.gather(lambda rows: weigh(rows, which)),
-        )
+        rows = self.fit.sample(self.fit.n)
+        z, w = rows.z, weigh(rows, which)
         sums = np.zeros(len(w))
         for part in spans(self.fit.n, 256):
             hat = z[:, part].T @ z[:, part.start :]

@@ -1,27 +1,57 @@
 """Newey and West's covariance, for errors that are correlated over time."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from slopewise.covariance.base import Covariance, FixedDf
 from slopewise.covariance.rowwise import borrowing_for, exact_rows
-from slopewise.design.blocks import Role
+from slopewise.design.blocks import Block, Role
 from slopewise.errors import Caution, SlopewiseError, quoted, whole_number
 from slopewise.fitting.fit import Fit
 from slopewise.numerics import Array
 from slopewise.numerics.factorisation import row_dots
+from slopewise.numerics.memory import require_memory
 
 
-def periods(fit: Fit) -> tuple[Array, int]:
-    """Each row's place among the distinct times, and their number."""
-    times, places = np.unique(fit.design.whole(Role.TIME), return_inverse=True)
-    if len(times) < 4:
-        raise SlopewiseError(
-            f"The time column {quoted(fit.design.specification.time)} has only {len(times)} "
-            "distinct values. Give a finer one, or pass it as cluster=."
-        )
-    return places, len(times)
+@dataclass(frozen=True)
+class Periods:
+    """The distinct times. Called on a block, it gives each row's place among them."""
+
+    times: Array
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Periods":
+        name = quoted(fit.design.specification.time)
+
+        def united(earlier: list[Array], later: list[Array]) -> list[Array]:
+            parts = earlier + later
+            if sum(map(len, parts)) > 2 * len(parts[0]):  # so each time is sorted only a few times
+                parts = [np.unique(np.concatenate(parts))]
+                require_memory(
+                    len(parts[0]) * 6 * fit.rank,
+                    f"Putting the {len(parts[0]):,} or more values of {name} in order",
+                    "Round the times, to days for example, or pass such periods as cluster=.",
+                )
+            return parts
+
+        parts = fit.design.fold(lambda block: [np.unique(block[Role.TIME])], united)
+        if len(times := np.unique(np.concatenate(parts))) < 4:
+            raise SlopewiseError(
+                f"The time column {name} has only {len(times)} distinct values. Give a finer "
+                "one, or pass it as cluster=."
+            )
+        return cls(times)
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __call__(self, block: Block) -> Array:
+        return np.searchsorted(self.times, block[Role.TIME])
+
+    def scores(self, fit: Fit) -> Array:
+        return fit.sums_by(len(self), self, lambda rows: rows.z * rows.residual)
 
 
 def _bartlett(scores: Array, lags: int) -> Array:
@@ -36,8 +66,8 @@ def newey_west(fit: Fit, lags: int | None) -> Covariance:
 
     Rows that share a time are summed first (Driscoll and Kraay).
     """
-    places, count = periods(fit)
-    scores = fit.sums_by(places, lambda rows: rows.z * rows.residual)
+    periods = Periods.of(fit)
+    scores, count = periods.scores(fit), len(periods)
     order = f"in order of {fit.design.specification.time}"
     borrowing, notices = borrowing_for(fit, *fit.fold(exact_rows))
     if fit.n >= 2 * count:

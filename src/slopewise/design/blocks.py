@@ -1,6 +1,7 @@
-"""Encoded rows, cut on a fixed grid so that results do not depend on a source's chunks."""
+"""Encoded rows, cut on a fixed grid so that results do not depend on a source's pieces."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -49,26 +50,43 @@ class Block:
     def root_weights(self) -> Array | None:
         return np.sqrt(self[Role.WEIGHTS]) if Role.WEIGHTS in self.values else None
 
+    @property
+    def places(self) -> Array:
+        """Its rows' numbers among all kept rows."""
+        return np.arange(self.start, self.start + self.size)
+
     def take(self, rows: Array) -> "Block":
-        return Block.of({key: self[key][..., rows] for key in self.values})
+        return Block.of(_once_each([self], lambda parts: parts[0][..., rows]))
+
+
+def _once_each(blocks: Sequence[Block], make: Callable[[list[Array]], Array]) -> Values:
+    """A plain column stands under several keys, and is copied once."""
+    made: dict[tuple[int, ...], Array] = {}
+    values = {}
+    for key in blocks[0].values:
+        if (same := tuple(id(block.values[key]) for block in blocks)) not in made:
+            made[same] = make([block[key] for block in blocks])
+        values[key] = made[same]
+    return values
 
 
 def join(blocks: Sequence[Block]) -> Block:
     if len(blocks) == 1:
         return blocks[0]
-    joined = {key: np.concatenate([b[key] for b in blocks], axis=-1) for key in blocks[0].values}
-    return Block.of(joined, blocks[0].start)
+    return Block.of(_once_each(blocks, functools.partial(np.concatenate, axis=-1)), blocks[0].start)
 
 
-def cut(chunks: Iterable[Values], size: int) -> Iterator[Block]:
-    """Blocks of `size` rows; only those that straddle two chunks are copied."""
+def cut(runs: Iterable[Block], size: int) -> Iterator[Block]:
+    """Blocks that end at multiples of `size`; only those that straddle two runs are copied."""
     waiting: list[Block] = []
-    start = 0
-    for values in chunks:
-        at, total = 0, len(values[Role.POSITION])
-        while at < total:
-            stop = min(total, at + size - start % size)
-            waiting.append(Block(values, slice(at, stop), start))
+    for run in runs:
+        if waiting and waiting[-1].start + waiting[-1].size != run.start:
+            yield join(waiting)
+            waiting = []
+        at, start = run.rows.start, run.start
+        while at < run.rows.stop:
+            stop = min(run.rows.stop, at + size - start % size)
+            waiting.append(Block(run.values, slice(at, stop), start))
             start, at = start + stop - at, stop
             if start % size == 0:
                 yield join(waiting)

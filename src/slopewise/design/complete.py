@@ -1,9 +1,11 @@
 """Which rows can be used, and a sentence about those that cannot."""
 
+import itertools
 import math
+import re
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from slopewise.errors import Caution, SlopewiseError, counted, listing, quoted
 from slopewise.numerics import Array
 from slopewise.numerics.parallel import map_ordered
 from slopewise.sources.columns import Column, Labels
-from slopewise.sources.table import Chunk, Request, Table
+from slopewise.sources.table import Chunk, Request
 
 
 def _looks_whole(column: Column) -> bool:
@@ -24,7 +26,7 @@ def _looks_whole(column: Column) -> bool:
         return math.isfinite(column.values.sum())  # needs no array of flags
 
 
-def gaps(chunk: Chunk, table: Table) -> dict[str, Array]:
+def gaps(chunk: Chunk) -> dict[str, Array]:
     """For each column that has missing values, where they are. Infinity is an error."""
     apply = map_ordered if len(chunk.positions) > 100_000 else map
     found = {}
@@ -37,20 +39,13 @@ def gaps(chunk: Chunk, table: Table) -> dict[str, Array]:
             row = int(infinite.argmax())
             raise SlopewiseError(
                 f"Column {quoted(name)} has the infinite value {column.values[row]} in row "
-                f"{table.row_label(chunk.positions[row])}. Correct the cell, or empty it."
+                f"{chunk.name_row(row)}. Correct the cell, or empty it."
             )
         found[name] = column.missing()
     return found
 
 
-@dataclass(frozen=True)
-class CompleteRows:
-    chunks: list[Chunk]
-    dropped: int
-    notices: list[str]
-
-
-def _zero_weights(chunk: Chunk, request: Request, table: Table) -> Array:
+def _zero_weights(chunk: Chunk, request: Request) -> Array:
     name, column = request[0], chunk.columns[request]
     if isinstance(column, Labels):
         raise SlopewiseError(f"The weights {quoted(name)} are labels. Give a column of numbers.")
@@ -58,42 +53,107 @@ def _zero_weights(chunk: Chunk, request: Request, table: Table) -> Array:
         row = int(negative.argmax())
         raise SlopewiseError(
             f"The weights {quoted(name)} have the negative value {short(column.values[row])} in "
-            f"row {table.row_label(chunk.positions[row])}. Weights must be 0 or more."
+            f"row {chunk.name_row(row)}. Weights must be 0 or more."
         )
     return column.values == 0
 
 
-def complete_rows(
-    table: Table, requests: Iterable[Request], weights: Request | None, excluded: tuple[int, ...]
-) -> CompleteRows:
-    chunks, incomplete, weightless = [], 0, 0
-    by_column: Counter[str] = Counter()
-    for chunk in table.chunks(requests):
-        if excluded:
-            chunk = chunk.take(~np.isin(chunk.positions, excluded))
-        if missing := gaps(chunk, table):
-            by_column.update({name: int(where.sum()) for name, where in missing.items()})
-            unusable = np.logical_or.reduce(list(missing.values()))
-            incomplete += int(unusable.sum())
-            chunk = chunk.take(~unusable)
-        if (
-            weights
-            and len(chunk.positions)
-            and (zero := _zero_weights(chunk, weights, table)).any()
-        ):
-            weightless += int(zero.sum())
-            chunk = chunk.take(~zero)
-        if len(chunk.positions):
-            chunks.append(chunk)
-    where = listing(f"{count:,} in {name}" for name, count in by_column.most_common() if count)
-    notices: list[str] = []
-    if incomplete:
-        notices.append(
-            Caution(f"Dropped {counted(incomplete, 'row')} with missing values ({where}).")
+def _topic(notice: str) -> str:
+    """Each piece of a table gives its own example of one thing; the first will do."""
+    return notice if notice.startswith("Left out") else re.sub(r"'[^']*'|[\d.,-]+", "", notice)
+
+
+@dataclass(frozen=True)
+class Census:
+    """What a screen saw: how many rows it kept and dropped, and what the kept ones hold."""
+
+    kept: int = 0
+    incomplete: int = 0
+    weightless: int = 0
+    by_column: Counter[str] = field(default_factory=Counter)
+    columns: Mapping[Request, Column] = field(default_factory=dict)  # with no rows
+    in_use: Mapping[Request, Array] = field(default_factory=dict)  # for each level
+    remarks: tuple[str, ...] = ()  # on the layout of a file
+
+    def __add__(self, later: "Census") -> "Census":
+        return Census(
+            self.kept + later.kept,
+            self.incomplete + later.incomplete,
+            self.weightless + later.weightless,
+            self.by_column + later.by_column,
+            {r: _noted(self.columns.get(r, c), c) for r, c in later.columns.items()},
+            {r: self.in_use.get(r, used) | used for r, used in later.in_use.items()},
+            _joined(self.remarks, later.remarks),
         )
-    if weightless:
-        notices.append(f"Dropped {counted(weightless, 'row')} with a weight of 0.")
-    if not chunks:
-        cause = " ".join(notices) or "The table has no data rows."
-        raise SlopewiseError(f"No rows are left to fit. {cause} Give rows that have every value.")
-    return CompleteRows(chunks, incomplete + weightless, notices)
+
+    def columns_in_use(self) -> dict[Request, Column]:
+        """The columns without the levels that no kept row has."""
+        return {
+            request: replace(
+                column,
+                levels=tuple(itertools.compress(column.levels, self.in_use[request].tolist())),
+            )
+            if isinstance(column, Labels)
+            else column
+            for request, column in self.columns.items()
+        }
+
+    def notices(self) -> list[str]:
+        """Refuses a table with no rows left."""
+        counts = self.by_column.most_common()
+        where = listing(f"{count:,} in {name}" for name, count in counts if count)
+        notices: list[str] = []
+        if self.incomplete:
+            dropped = counted(self.incomplete, "row")
+            notices.append(Caution(f"Dropped {dropped} with missing values ({where})."))
+        if self.weightless:
+            notices.append(f"Dropped {counted(self.weightless, 'row')} with a weight of 0.")
+        if not self.kept:
+            cause = " ".join(notices) or "The table has no data rows."
+            raise SlopewiseError(
+                f"No rows are left to fit. {cause} Give rows that have every value."
+            )
+        return notices
+
+
+def _joined(earlier: tuple[str, ...], later: tuple[str, ...]) -> tuple[str, ...]:
+    known = set(map(_topic, earlier))
+    return (*earlier, *(notice for notice in later if _topic(notice) not in known))
+
+
+def _noted(earlier: Column, later: Column) -> Column:
+    if isinstance(earlier, Labels) or isinstance(later, Labels):
+        return earlier
+    notices = _joined(earlier.notices, later.notices)
+    return replace(earlier, precision=max(earlier.precision, later.precision), notices=notices)
+
+
+@dataclass(frozen=True)
+class Screen:
+    """Keeps the rows that have every value and a weight, and that the user has not left out."""
+
+    weights: Request | None
+    excluded: Array  # rising positions
+
+    def complete(self, chunk: Chunk) -> tuple[Chunk, Census]:
+        if len(self.excluded) and len(chunk.positions):
+            first, last = np.searchsorted(self.excluded, chunk.positions[[0, -1]] + [0, 1])
+            chunk = chunk.take(~np.isin(chunk.positions, self.excluded[first:last]))
+        size, missing = len(chunk.positions), gaps(chunk)
+        if missing:
+            chunk = chunk.take(~np.logical_or.reduce(list(missing.values())))
+        whole = len(chunk.positions)
+        if self.weights and whole and (zero := _zero_weights(chunk, self.weights)).any():
+            chunk = chunk.take(~zero)
+        kept, by_column = len(chunk.positions), {k: int(v.sum()) for k, v in missing.items()}
+        return chunk, Census(kept, size - whole, whole - kept, Counter(by_column))
+
+    def __call__(self, chunk: Chunk, remarks: tuple[str, ...] = ()) -> tuple[Chunk, Census]:
+        chunk, census = self.complete(chunk)
+        in_use = {
+            request: np.bincount(column.codes, minlength=len(column.levels)) > 0
+            for request, column in chunk.columns.items()
+            if isinstance(column, Labels)
+        }
+        columns = chunk.take(np.zeros(0, int)).columns
+        return chunk, replace(census, columns=columns, in_use=in_use, remarks=remarks)

@@ -11,7 +11,7 @@ import numpy as np
 from slopewise.design.blocks import Block, Role, Values
 from slopewise.design.coding import Variable
 from slopewise.errors import SlopewiseError, choose, listing, quoted
-from slopewise.formula.evaluate import Evaluator, find_level, learning_calls
+from slopewise.formula.evaluate import Evaluator, direct_request, find_level, learning_calls
 from slopewise.formula.options import FACTORS, options_of
 from slopewise.formula.syntax import Call, Node, label
 from slopewise.formula.transforms import LEARNERS, Transform
@@ -21,14 +21,20 @@ from slopewise.sources.table import Chunk, Request
 from slopewise.sources.words import spelling_key, value_key
 
 RowLabel = Callable[[int], object]
+# Applies a function to each chunk of the fitted rows, in one pass.
+EachChunk = Callable[[Callable[[Chunk], Any]], list[Any]]
 
 
-def levels_in_use(columns: Sequence[Labels]) -> tuple[str, ...]:
-    """The levels that occur, in their columns' order if they share one and otherwise sorted."""
-    counts = [np.bincount(column.codes, minlength=len(column.levels)) for column in columns]
-    if all(column.levels == columns[0].levels for column in columns[1:]):
-        return tuple(columns[0].levels[k] for k in np.flatnonzero(np.sum(counts, axis=0)).tolist())
-    used = {column.levels[int(k)] for column, n in zip(columns, counts) for k in np.flatnonzero(n)}
+def _levels_in_use(column: Labels) -> Labels:
+    return replace(column, codes=np.flatnonzero(np.bincount(column.codes)))
+
+
+def _all_levels(parts: Sequence[Labels]) -> tuple[str, ...]:
+    """The levels that occur, in their chunks' order if they share one and otherwise sorted."""
+    if all(part.levels == parts[0].levels for part in parts[1:]):
+        codes = np.unique(np.concatenate([part.codes for part in parts]))
+        return tuple(parts[0].levels[k] for k in codes.tolist())
+    used = {part.levels[k] for part in parts for k in part.codes.tolist()}
     try:
         return tuple(sorted(used, key=float))
     except ValueError:
@@ -65,27 +71,26 @@ class Encoding:
     transforms: Mapping[Call, Transform]
     variables: Mapping[Node, Variable]
 
-    def conform(self, chunk: Chunk, row_label: RowLabel | None) -> Chunk:
+    def conform(self, chunk: Chunk) -> Chunk:
         """The chunk with the fitted rows' levels."""
         columns = dict(chunk.columns)
         for request, column in chunk.columns.items():
             known = self.columns[request]
             if isinstance(column, Labels) and isinstance(known, Labels):
-                name_row = _namer(chunk, row_label)
-                codes = recode(column, tuple(known.levels), request[0], name_row)
+                codes = recode(column, tuple(known.levels), request[0], _namer(chunk))
                 columns[request] = Labels(codes, known.levels)
-        return Chunk(chunk.positions, columns)
+        return replace(chunk, columns=columns)
 
-    def encode(self, chunk: Chunk, row_label: RowLabel | None = None) -> dict[Any, Array]:
+    def encode(self, chunk: Chunk) -> dict[Any, Array]:
         """A conforming chunk's raw columns and variables."""
-        evaluator = Evaluator(chunk, self.transforms, row_label)
+        evaluator = Evaluator(chunk, self.transforms, chunk.row_label)
         values: dict[Any, Array] = {Role.POSITION: chunk.positions}
         for request, column in chunk.columns.items():
             values[request] = column.values if isinstance(column, Numbers) else column.codes
         for node, variable in self.variables.items():
             value = evaluator.value(node)
             if isinstance(value, Labels):
-                value = recode(value, variable.levels, variable.name, _namer(chunk, row_label))
+                value = recode(value, variable.levels, variable.name, _namer(chunk))
             values[variable.name] = value
         return values
 
@@ -101,36 +106,39 @@ class Encoding:
         return Block.of(self.encode(Chunk(block[Role.POSITION], columns)))
 
 
-def _namer(chunk: Chunk, row_label: RowLabel | None) -> RowLabel | None:
-    return (lambda row: row_label(chunk.positions[row])) if row_label else None
+def _namer(chunk: Chunk) -> RowLabel | None:
+    return chunk.name_row if chunk.row_label else None
 
 
-def _each_chunk(
-    evaluators: Sequence[Evaluator], node: Node, summarise: Callable[[Array], Any]
-) -> list[Any]:
-    return [summarise(evaluator.numbers(node)) for evaluator in evaluators]
-
-
-def learn_transforms(
-    nodes: Sequence[Node], chunks: Sequence[Chunk], row_label: RowLabel
-) -> dict[Call, Transform]:
+def learn_transforms(nodes: Sequence[Node], each: EachChunk) -> dict[Call, Transform]:
     transforms: dict[Call, Transform] = {}
-    evaluators = [Evaluator(chunk, transforms, row_label) for chunk in chunks]
+
+    def each_value(node: Node, summarise: Callable[[Array], Any]) -> list[Any]:
+        return each(lambda c: summarise(Evaluator(c, transforms, c.row_label).numbers(node)))
+
     for call in dict.fromkeys(call for node in nodes for call in learning_calls(node)):
-        each = functools.partial(_each_chunk, evaluators, call.arguments[0])
-        transforms[call] = LEARNERS[call.function](call, each)
+        values = functools.partial(each_value, call.arguments[0])
+        transforms[call] = LEARNERS[call.function](call, values)
     return transforms
 
 
-def learn_variable(node: Node, evaluators: Sequence[Evaluator]) -> Variable:
-    name, first = label(node), evaluators[0].value(node)
+def learn_variable(
+    node: Node, transforms: Mapping[Call, Transform], example: Chunk, each: EachChunk
+) -> Variable:
+    """Any conforming `example` shows what kind of value the node has."""
+
+    def value(chunk: Chunk) -> Any:
+        return Evaluator(chunk, transforms, chunk.row_label).value(node)
+
+    name, first = label(node), value(example)
     if not isinstance(first, Labels):
         if first.ndim == 1:
             return Variable(node, name)
         start = int(isinstance(node, Call) and node.function == "poly")  # numbered by degree
         return Variable(node, name, suffixes=tuple(f"[{start + k}]" for k in range(len(first))))
-    values: list[Any] = [first, *(evaluator.value(node) for evaluator in evaluators[1:])]
-    levels = levels_in_use(values)
+    levels = tuple(first.levels)
+    if not direct_request(node):
+        levels = _all_levels(each(lambda chunk: _levels_in_use(value(chunk))))
     options = options_of(node) if isinstance(node, Call) and node.function in FACTORS else {}
     sum_coded = choose("coding", options.get("coding", "treatment"), ["treatment", "sum"]) == "sum"
     reference = len(levels) - 1 if sum_coded else 0

@@ -34,7 +34,7 @@ def _from_formula(model: Any, roles: dict[str, Any]) -> Design | None:
         design = design_of(model.formula, frame, **roles)
         if design.n == len(model.endog) and sorted(design.names) == sorted(model.exog_names):
             theirs = model.exog.T[[model.exog_names.index(name) for name in design.names]]
-            same = np.allclose(design.matrix(design.all_rows()), theirs, rtol=1e-10, atol=0)
+            same = np.allclose(design.matrix(design.head(design.n)), theirs, rtol=1e-10, atol=0)
             if same and np.allclose(design.whole(Role.RESPONSE), model.endog, rtol=1e-10, atol=0):
                 return design
     return None

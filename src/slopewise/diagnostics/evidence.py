@@ -126,7 +126,7 @@ def shapiro_wilk(residual: Array) -> Measure:
 
 def serial_tests(fit: Fit, order: Array) -> list[Measure]:
     """Durbin and Watson's statistic, and Breusch and Godfrey's test of one lag."""
-    residual = fit.gather(lambda rows: rows.residual)
+    residual = fit.gather(1, lambda rows: [rows.residual])[0]
     ordered, lagged = residual[order], np.zeros(fit.n)
     lagged[order[1:]] = ordered[:-1]
     gain, rest, _ = _explained(

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from slopewise.covariance.clustered import cluster_count
 from slopewise.design.blocks import Role
 from slopewise.diagnostics.evidence import serial_tests
 from slopewise.diagnostics.findings import Finding, Study, graded
 from slopewise.document import formats
-from slopewise.errors import SlopewiseError, quoted, whole_number
+from slopewise.errors import SlopewiseError, TooLarge, quoted, whole_number
 from slopewise.fitting.fit import Fit
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array
@@ -38,6 +37,8 @@ def times_of(fit: Fit, name: str) -> Array:
 
 def _over_time(estimates: Estimates, name: str) -> Finding:
     fit = estimates.fit
+    way_out = "Check a stretch of the series instead."
+    fit.design.hold("Checking the time order", way_out, fit.rank + 8)
     order = np.argsort(times_of(fit, name), kind="stable")
     measures = serial_tests(fit, order)
     correlation = 1 - measures[0].value / 2
@@ -52,7 +53,7 @@ def _over_time(estimates: Estimates, name: str) -> Finding:
     )
     if verdict == "no_concern":
         return Finding("independence", verdict, size, measures=measures)
-    along = fit.gather(lambda rows: fit.directions[fit.slopes] @ rows.z)[:, order]
+    along = fit.gather(len(fit.slopes), lambda rows: fit.directions[fit.slopes] @ rows.z)[:, order]
     carried = np.clip(
         ratio((along[:, 1:] * along[:, :-1]).sum(axis=1), np.square(along).sum(axis=1))
         * correlation,
@@ -87,7 +88,7 @@ def _over_time(estimates: Estimates, name: str) -> Finding:
 def _in_clusters(estimates: Estimates) -> Finding:
     fit, name = estimates.fit, estimates.fit.design.specification.cluster
     count, default = (
-        cluster_count(fit),
+        fit.design.clusters,
         next(se for se in fit.traits.standard_errors if se.startswith("CR")),
     )
     robust = estimates if estimates.covariance.name.startswith("CR") else estimates.using(default)
@@ -190,5 +191,8 @@ def independence(estimates: Estimates, study: Study) -> Finding:
     if specification.cluster:
         found.insert(0, _in_clusters(estimates))
     elif time := study.time or specification.time:
-        found.insert(0, _over_time(estimates, time))
+        try:
+            found.insert(0, _over_time(estimates, time))
+        except TooLarge as error:
+            found.insert(0, Finding("independence", "not_assessed", str(error)))
     return min(found, key=lambda finding: (finding.verdict == "not_assessed", finding.urgency))

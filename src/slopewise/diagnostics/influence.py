@@ -1,6 +1,5 @@
 """Unusual rows, and what happens to each conclusion without them."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -8,9 +7,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from slopewise.design.naming import row_names
+from slopewise.design.tallies import Largest
 from slopewise.diagnostics.findings import Finding, Measure, graded
 from slopewise.diagnostics.masking import outlying_group
-from slopewise.diagnostics.measures import bonferroni, deletion_measures, row_measures, row_names
+from slopewise.diagnostics.measures import (
+    MOST_STANDOUTS,
+    Standouts,
+    bonferroni,
+    deletion_measures,
+    pull_of,
+    row_measures,
+    standouts,
+)
 from slopewise.diagnostics.sensitivity import (
     Flip,
     WithAndWithout,
@@ -21,16 +30,20 @@ from slopewise.diagnostics.sensitivity import (
 from slopewise.document import formats
 from slopewise.document.blocks import Block, Bullets, Column, Document, Paragraph, Table
 from slopewise.document.charts import Chart, Mark, Panel, Points, Rule
-from slopewise.errors import SlopewiseError, counted, listing, rows_named
-from slopewise.fitting.fit import FULL_LEVERAGE, Fit
+from slopewise.errors import attempt, counted, listing, rows_named
+from slopewise.fitting.fit import Fit, Rows
 from slopewise.fitting.least_squares import LeastSquares
+from slopewise.fitting.logistic import count_events
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array
+from slopewise.numerics.parallel import Memo
+from slopewise.plots.shown import sample_words
 from slopewise.result import Result
 from slopewise.sources.frames import Library, Records, to_frame
 
 Out = TypeVar("Out")
 _MOST_LISTED, _MOST_PRINTED, _MOST_FLIPS = 200, 10, 20
+_MOST_POINTS = 4_000
 _PRINTED_FLIP_WORK = 2e7  # past this, the search runs only on request
 
 
@@ -39,9 +52,7 @@ def _once(method: Callable[["Influence"], Out]) -> Callable[["Influence"], Out]:
 
     @functools.wraps(method)
     def remembered(self: "Influence") -> Out:
-        if method.__name__ not in self._memo:
-            self._memo[method.__name__] = method(self)
-        return self._memo[method.__name__]
+        return self._memo.of(method.__name__, lambda: method(self))
 
     return remembered
 
@@ -68,14 +79,13 @@ class Influence(Result):
 
     estimates: Estimates
     label: str | None
-    by_row: dict[str, Array]
-    _memo: dict[str, Any] = field(default_factory=dict, init=False)
+    _memo: Memo = field(default_factory=Memo, init=False)
 
     @classmethod
     def of(cls, estimates: Estimates, label: str | None) -> "Influence":
         if label is not None:
             estimates.fit.design.table.resolve(label)
-        return cls(estimates, label, row_measures(estimates.fit))
+        return cls(estimates, label)
 
     @property
     def fit(self) -> Fit:
@@ -85,56 +95,58 @@ class Influence(Result):
     def library(self) -> Library:  # type: ignore[override]
         return self.estimates.library
 
-    def _table(self, rows: Array, deletions: Array) -> dict[str, Any]:
+    def _at(self, rows: Array) -> Rows:
+        return self.fit.rows_of(self.fit.design.take(rows))
+
+    def _names(self, rows: Array) -> list[Any]:
+        return row_names(self.fit.design, rows, self.label)
+
+    def _columns(self, rows: Rows, names: Array) -> dict[str, Any]:
         fit = self.fit
+        found, deletions = row_measures(fit, rows), deletion_measures(fit, rows)
         return {
-            "row": fit.design.row_labels(rows),
-            **({"label": row_names(fit, rows, self.label)} if self.label else {}),
-            **{name: values[rows] for name, values in self.by_row.items()},
-            "p_bonferroni": bonferroni(fit, self.by_row["studentized"][rows]),
+            "row": names,
+            **found,
+            "p_bonferroni": bonferroni(fit, found["studentized"]),
             "dffits": deletions[0],
             **{f"dfbetas_{fit.design.names[k]}": line for k, line in zip(fit.kept, deletions[1:])},
         }
 
+    def _table(self, rows: Array) -> dict[str, Any]:
+        found = self._columns(self._at(rows), self.fit.design.row_labels(rows))
+        return {
+            "row": found["row"],
+            **({"label": self._names(rows)} if self.label else {}),
+            **found,
+        }
+
     def measures(self) -> Any:
         """Every row's leverage, studentised residual, Cook's distance, DFFITS and DFBETAS."""
-        deletions = self.fit.gather(functools.partial(deletion_measures, self.fit))
-        return to_frame(self._table(np.arange(self.fit.n), deletions), self.library)
+        if not self.label:
+            return self.fit.tabulate(self._columns)
+        way_out = "Leave label out, and join the labels on by row."
+        self.fit.design.hold("Labelling the measures", way_out, 3 * self.fit.rank + 20)
+        return to_frame(self._table(np.arange(self.fit.n)), self.library)
 
-    def _outlying(self) -> Array:
-        studentized = np.abs(np.nan_to_num(self.by_row["studentized"]))
-        far = np.flatnonzero(studentized > 2.5)
-        return far[bonferroni(self.fit, studentized[far]) < 0.05]
-
-    def _remote(self) -> Array:
-        """Rows with leverage far above both the average and what chance gives in this many rows."""
-        fit = self.fit
-        by_chance = (fit.rank + 2 * np.sqrt(fit.rank * np.log(fit.n)) + 2 * np.log(fit.n)) / fit.n
-        return np.flatnonzero(
-            self.by_row["leverage"]
-            > min(max(3 * fit.rank / fit.n, min(0.65 * by_chance, 0.5), 0.005), FULL_LEVERAGE)
-        )
+    @_once
+    def standouts(self) -> Standouts:
+        return standouts(self.fit)
 
     def without(self, rows: Array) -> WithAndWithout:
         return WithAndWithout(
             self.estimates,
             refit_without(self.estimates, rows),
             rows,
-            row_names(self.fit, rows, self.label),
+            self._names(rows),
         )
 
-    def _pull(self) -> Array:
-        """Cook's distance or, where the fit has none, a stand-in that ranks rows alike."""
-        found = self.by_row
-        stand_in = np.minimum(np.abs(found["studentized"]), 1) ** 2 * found["leverage"]
-        return np.nan_to_num(
-            stand_in if self.fit.traits.target == "quantile" else found["cooks_distance"]
-        )
+    def _pull(self, rows: Array) -> Array:
+        return pull_of(self.fit, row_measures(self.fit, self._at(rows)))
 
     def _allies(self, rows: Array) -> Array:
         """Of the given rows, those that pull with the strongest one on its own coefficient."""
         fit = self.fit
-        pulls = np.nan_to_num(deletion_measures(fit, fit.rows_of(fit.design.take(rows))))
+        pulls = np.nan_to_num(deletion_measures(fit, self._at(rows)))
         pulls = pulls[-len(fit.slopes) :]
         line = pulls[np.abs(pulls).max(axis=1).argmax()]
         return rows[line * line[np.abs(line).argmax()] > 0.4 * np.square(line).max()]
@@ -142,14 +154,20 @@ class Influence(Result):
     @_once
     def trials(self) -> list[WithAndWithout]:
         """Exact refits without single suspects or the outlying group, weightiest first."""
-        fit, pull = self.fit, self._pull()
+        fit = self.fit
         if fit.exact or fit.df_residual < 3:
             return []
-        weighty = np.flatnonzero(pull > max(0.1, 8 / fit.n))
-        extreme = np.union1d(self._outlying(), self._remote())
-        suspects = np.union1d(extreme, weighty)
-        suspects = suspects[np.argsort(-pull[suspects])[: 5 if fit.n < 50_000 else 2]]
-        sets = [(np.array([row]), row in extreme) for row in suspects if pull[row] * fit.rank > 0.2]
+        found = self.standouts()
+        weighty, extreme = (
+            np.sort(found.weighty.rows),
+            np.union1d(found.outlying.rows, found.remote.rows),
+        )
+        suspects = Largest.of(5 if fit.n < 50_000 else 2, *found.pulls)
+        sets = [
+            (np.array([row]), row in extreme)
+            for row, pull in zip(suspects.rows, suspects.values)
+            if pull * fit.rank > 0.2
+        ]
         if len(weighty) > 1 and len(allies := self._allies(weighty)) > 1:
             sets.append((allies, False))
         if fit.traits.has_errors:
@@ -161,7 +179,7 @@ class Influence(Result):
                 sets.append((group, apart))
         trials = []
         for rows, apart in sets:
-            with contextlib.suppress(SlopewiseError):  # too little may be left to fit
+            with attempt():  # too little may be left to fit
                 trials.append(replace(self.without(rows), apart=apart))
         return sorted(
             trials, key=lambda t: (-_weight(t), -abs(np.nan_to_num(t.shifts[t.most_moved])))
@@ -174,27 +192,26 @@ class Influence(Result):
 
     @_once
     def unusual(self) -> tuple[Array, list[str]]:
-        kinds = dict.fromkeys(self._remote().tolist(), "high_leverage") | dict.fromkeys(
-            self._outlying().tolist(), "outlier"
-        )
-        pull = self._pull()
+        """The most influential first, and their kinds."""
+        found = self.standouts()
+        kinds = dict.fromkeys(found.remote.rows.tolist(), "high_leverage")
+        kinds |= dict.fromkeys(found.outlying.rows.tolist(), "outlier")
         for trial in self.trials()[::-1]:
+            members = trial.rows[:MOST_STANDOUTS].tolist()
             if _weight(trial):
-                kinds |= dict.fromkeys(trial.rows.tolist(), "influential")
+                kinds |= dict.fromkeys(members, "influential")
             elif trial.apart:
-                kinds = dict.fromkeys(trial.rows.tolist(), "outlier") | kinds
-        rows = sorted(kinds, key=lambda row: (kinds[row] != "influential", -pull[row]))
+                kinds = dict.fromkeys(members, "outlier") | kinds
+        pull = dict(zip(*(part.tolist() for part in found.pulls)))
+        others = np.array(sorted(kinds.keys() - pull.keys()), int)
+        pull |= zip(others.tolist(), self._pull(others).tolist())
+        rows = sorted(kinds, key=lambda row: (kinds[row] != "influential", -pull[row], row))
         return np.array(rows, int), [kinds[row] for row in rows]
 
     def records(self) -> Records:
-        rows, kinds = (part[:_MOST_LISTED] for part in self.unusual())
-        deletions = np.zeros((self.fit.rank + 1, 0))
-        if len(rows):
-            deletions = deletion_measures(
-                self.fit, self.fit.rows_of(self.fit.design.take(np.sort(rows)))
-            )[:, np.argsort(np.argsort(rows))]
-        found = self._table(np.asarray(rows), deletions)
-        return {"row": found["row"], "kind": np.array(kinds, str), **found}
+        rows, kinds = self.unusual()
+        found = self._table(rows[:_MOST_LISTED])
+        return {"row": found["row"], "kind": np.array(kinds[:_MOST_LISTED], str), **found}
 
     @_once
     def flip_sets(self) -> list[Flip]:
@@ -207,7 +224,7 @@ class Influence(Result):
             "term": [self.fit.design.names[flip.column] for flip in found],
             "change": [flip.change for flip in found],
             "n_rows": np.array([len(flip.rows) for flip in found], int),
-            "rows": [row_names(self.fit, flip.rows, self.label) for flip in found],
+            "rows": [self._names(flip.rows) for flip in found],
             "estimate_without": np.array([flip.estimate for flip in found]),
             "p_value_without": np.array([flip.p_value for flip in found]),
         }
@@ -228,7 +245,8 @@ class Influence(Result):
         ]
         return Table(
             columns,
-            f"The first {_MOST_PRINTED} of {count:,} unusual rows" * (count > _MOST_PRINTED),
+            f"The first {_MOST_PRINTED} of {count:,}{' or more' * (count >= MOST_STANDOUTS)} "
+            "unusual rows" * (count > _MOST_PRINTED),
         )
 
     def flip_sentences(self) -> list[str]:
@@ -242,7 +260,7 @@ class Influence(Result):
         def clause(flip: Flip) -> str:
             if len(flip.rows) > 4:
                 return f"removing {len(flip.rows):,} well-chosen rows {words[flip.change]}"
-            names = row_names(fit, flip.rows, self.label)
+            names = self._names(flip.rows)
             return (
                 f"removing {listing(names) if self.label else rows_named(names)} "
                 f"{words[flip.change]}"
@@ -272,20 +290,20 @@ class Influence(Result):
         )
 
     def chart(self) -> Chart:
-        x, y = self.by_row["leverage"], self.by_row["studentized"]
         marked = self.unusual()[0][:_MOST_LISTED]
-        rest, names = (
-            np.setdiff1d(self.fit.design.sampled_rows(4_000), marked),
-            row_names(self.fit, marked[:6], self.label),
-        )
+        rest = np.setdiff1d(self.fit.design.sampled_rows(_MOST_POINTS), marked)
+        found = row_measures(self.fit, self._at(np.r_[marked, rest]))
+        x, y, names = found["leverage"], found["studentized"], self._names(marked[:6])
         marks: list[Mark] = [
             Rule(0),
-            Points(x[rest], y[rest]),
-            Points(x[marked], y[marked], "alert", names=list(map(str, names))),
+            Points(x[len(marked) :], y[len(marked) :]),
+            Points(x[: len(marked)], y[: len(marked)], "alert", names=list(map(str, names))),
         ]
         panel = Panel(marks, "leverage", "studentised residual", "Leverage and outliers")
         return Chart(
-            [panel], "Each row's leverage and studentised residual, with unusual rows marked."
+            [panel],
+            "Each row's leverage and studentised residual, with unusual rows marked."
+            + sample_words(self.fit, _MOST_POINTS),
         )
 
     def finding(self) -> Finding:
@@ -293,7 +311,7 @@ class Influence(Result):
         sparse = _sparse(fit)
         weight, largest = (
             _weight(trial) if trial else 0,
-            np.nan_to_num(self.by_row["cooks_distance"]).max(),
+            self.standouts().largest_cooks,
         )
         measures = [Measure("largest Cook's distance", float(largest))] if largest else []
         if trial is None or not weight:
@@ -310,7 +328,7 @@ class Influence(Result):
         code = (
             "m.influence()"
             if len(trial.rows) > 12
-            else f"m.with_and_without({row_names(fit, trial.rows, None)!r})"
+            else f"m.with_and_without({row_names(fit.design, trial.rows, None)!r})"
         )
         remedy = "Check those rows for errors; if they are right, keep them and report both fits:"
         consequence = f"That is a move of {moved} standard errors. {sparse}".strip()
@@ -330,7 +348,7 @@ def _sparse(fit: Fit) -> str:
     design, sentences = fit.design, []
     for variable in design.variables:
         if variable.levels:
-            counts = np.bincount(design.whole(variable.name), minlength=len(variable.levels))
+            counts = design.tally(variable.name).by_code
             if rare := [
                 level
                 for level, count in zip(variable.levels, counts)
@@ -340,7 +358,7 @@ def _sparse(fit: Fit) -> str:
                     f"Fewer than 5 rows inform {variable.name} at {listing(rare, most=4)}."
                 )
     if not fit.traits.has_errors and fit.df_model:
-        events = int(fit.estimator.statistics(fit)["events"])
+        events = count_events(design)
         if (each := min(events, fit.n - events) / fit.df_model) < 10:
             sentences.append(
                 f"The rarer outcome occurs only {each:.1f} times for each coefficient; under 10, "

@@ -53,7 +53,11 @@ def dependent_units(fit: Fit, rows: Rows, time: str | None = None) -> Array | No
     if Role.CLUSTER in rows.block.values:
         return np.unique(rows.block[Role.CLUSTER], return_inverse=True)[1]
     if time := time or fit.design.specification.time:
-        order = np.argsort(times_of(fit, time)[fit.design.sampled_rows(rows.block.size)])
+        order = np.argsort(
+            rows.block[Role.TIME]
+            if time == fit.design.specification.time
+            else times_of(fit, time)[fit.design.sampled_rows(rows.block.size)]
+        )
         return np.argsort(order) // round(rows.block.size**0.5 / 1.5)
     return None
 
@@ -170,7 +174,7 @@ def _mended(fit: Fit, rows: Rows, bends: list[Bend]) -> Formula | None:
     for variable in design.variables:
         node = variable.node
         if variable.name in [bend.along for bend in bends[:3]] and not variable.levels:
-            values = design.whole(variable.name)[:20_000]
+            values = rows.block[variable.name]
             tied = (
                 np.quantile(values, 1 / 3) == values.min()
                 or np.quantile(values, 2 / 3) == values.max()

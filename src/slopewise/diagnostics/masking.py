@@ -4,14 +4,18 @@ Least trimmed squares (Rousseeuw and Van Driessen, 2006) finds the main cloud. E
 fit to the cloud could plausibly have produced is then let back in.
 """
 
+from typing import Any
+
 import numpy as np
 
-from slopewise.fitting.fit import Fit
+from slopewise.fitting.fit import Fit, Rows
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import normal_quantile, t_critical
 from slopewise.numerics.factorisation import column_dots
+from slopewise.numerics.parallel import add
 
 _KEPT_SHARE = 0.75
+_LARGEST_GROUP = 1_000_000  # more are a second population, which the errors' shape shows
 _SEARCH_ROWS, _STARTS = 1_500, 24
 
 
@@ -83,11 +87,18 @@ def outlying_group(fit: Fit) -> tuple[Array, bool]:
         _, limit, move, inverse = _readmitted(
             fit, z, residual, inside, 0.15 if fit.n < 100 else 0.02
         )
-    distance = fit.gather(
-        lambda r: np.abs(r.residual - move @ r.z) / np.sqrt(1 + column_dots(inverse @ r.z, r.z))
-    )
-    group, borderline = (
-        np.flatnonzero(distance > limit),
-        np.sum(np.abs(distance / limit - 0.95) < 0.2),
-    )
-    return group, not doubtful and bool(borderline < 0.4 * len(group))
+
+    def step(rows: Rows) -> tuple[list[Array], int, Any]:
+        spread = np.sqrt(1 + column_dots(inverse @ rows.z, rows.z))
+        distance = np.abs(rows.residual - move @ rows.z) / spread / limit
+        beyond = rows.block.places[distance > 1]
+        return [beyond], len(beyond), np.count_nonzero(np.abs(distance - 0.95) < 0.2)
+
+    def merge(earlier: tuple[Any, ...], later: tuple[Any, ...]) -> tuple[Any, ...]:
+        parts, count, borderline = add(earlier, later)
+        return parts * (count <= _LARGEST_GROUP), count, borderline
+
+    parts, count, borderline = fit.fold(step, merge)
+    if count > _LARGEST_GROUP:
+        return np.zeros(0, int), False
+    return np.concatenate(parts), not doubtful and bool(borderline < 0.4 * count)

@@ -1,15 +1,14 @@
 """Trying each suggested formula, to see whether it helps."""
 
-import contextlib
 from dataclasses import dataclass, replace
 
-from slopewise.design.blocks import Role
 from slopewise.design.build import build_design
 from slopewise.diagnostics.conditions import Checks, check
 from slopewise.diagnostics.findings import Study
 from slopewise.diagnostics.linearity import swapped
-from slopewise.errors import SlopewiseError
+from slopewise.errors import attempt
 from slopewise.fitting.fit import Fit
+from slopewise.fitting.logistic import with_event
 from slopewise.formula.syntax import parse_expression
 from slopewise.formula.terms import parse_formula
 from slopewise.selection.boxcox import BoxCox, boxcox, original_scale_r_squared
@@ -39,10 +38,8 @@ def _refit(fit: Fit, formula: str) -> Fit:
     design = build_design(
         replace(fit.design.specification, formula=parse_formula(formula)), fit.design.table
     )
-    if design.formula.response == fit.design.formula.response:  # keep the coding of an event
-        design = replace(
-            design.with_response(fit.design.whole(Role.RESPONSE)), response=fit.design.response
-        )
+    if not fit.traits.has_errors:
+        design = with_event(design, fit.design.response.levels[1])
     return fit.estimator.solve(design)
 
 
@@ -55,10 +52,10 @@ def _with_powers(found: BoxCox) -> str:
     return str(swapped(formula, swaps))
 
 
-def _helps(attempt: Attempt, current: Attempt) -> bool:
-    pairs = zip(attempt.checks.findings, current.checks.findings)
+def _helps(tried: Attempt, current: Attempt) -> bool:
+    pairs = zip(tried.checks.findings, current.checks.findings)
     eased = any(new.urgency[0] > old.urgency[0] for new, old in pairs)
-    return eased or attempt.r_squared > current.r_squared + 0.005
+    return eased or tried.r_squared > current.r_squared + 0.005
 
 
 def try_remedies(checks: Checks, study: Study) -> list[Attempt]:
@@ -77,15 +74,15 @@ def try_remedies(checks: Checks, study: Study) -> list[Attempt]:
     scale_may_help = (
         any(f.code == "m.boxcox()" for f in found.values()) or "equal_variance" in checks.serious
     )
-    with contextlib.suppress(SlopewiseError):
+    with attempt():
         if scale_may_help and (power := boxcox(fit, estimates.level)).formula != str(
             fit.design.formula
         ):
             formulas["On another scale"] = _with_powers(power)
     attempts = []
     for what, formula in formulas.items():
-        with contextlib.suppress(SlopewiseError):
+        with attempt():
             attempts.append(_attempt(what, check(estimates.refitted(_refit(fit, formula)), study)))
     current = _attempt("As fitted", checks)
-    attempts = [attempt for attempt in attempts if _helps(attempt, current)]
+    attempts = [one for one in attempts if _helps(one, current)]
     return [current, *attempts] if attempts else []

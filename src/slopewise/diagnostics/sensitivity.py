@@ -1,6 +1,5 @@
 """The fit with and without chosen rows, and the fewest rows that would change a conclusion."""
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,28 +7,30 @@ from typing import Any
 import numpy as np
 
 from slopewise.design.blocks import Role
+from slopewise.design.design import Design
+from slopewise.design.tallies import Largest
 from slopewise.document import formats
 from slopewise.document.blocks import Block, Code, Column, Document, Paragraph, Table
 from slopewise.document.charts import Chart, Intervals, Line, Mark, Panel, Points, Rule
-from slopewise.errors import SlopewiseError, counted, listing
-from slopewise.fitting.fit import Fit
+from slopewise.errors import attempt, counted, listing
+from slopewise.fitting.fit import Fit, Rows
 from slopewise.inference.curves import curve_along, sole_numeric_predictor
 from slopewise.inference.estimates import Estimates, Inferred
 from slopewise.inference.overview import equation
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import ratio, t_critical
+from slopewise.plots.shown import sample_words
 from slopewise.result import Result
 from slopewise.sources.frames import Library, Records
 
 
-def refit_on(estimates: Estimates, keep: Array) -> Estimates:
+def _refit(estimates: Estimates, design: Design) -> Estimates:
     """Levels, knots and centres stay as they were, so that coefficients keep their meaning."""
-    fit = estimates.fit
-    return estimates.refitted(fit.estimator.solve(fit.design.on_rows(keep)))
+    return estimates.refitted(estimates.fit.estimator.solve(design))
 
 
 def refit_without(estimates: Estimates, rows: Array) -> Estimates:
-    return refit_on(estimates, np.delete(np.arange(estimates.fit.n), rows))
+    return _refit(estimates, estimates.fit.design.without(rows))
 
 
 def _comparable(before: Fit, after: Estimates) -> Inferred:
@@ -163,7 +164,7 @@ class WithAndWithout(Result):
 
     def chart(self, most: int = 6) -> Chart:
         fit = self.before.fit
-        both = (("all rows", self.before, "contrast"), ("without them", self.after, "fit"))
+        both = [("all rows", self.before, "contrast"), ("without them", self.after, "fit")]
         if (request := sole_numeric_predictor(fit.design)) is None:
             panels = []
             for k in fit.slopes[np.argsort(-np.nan_to_num(np.abs(self.shifts[fit.slopes])))[:most]]:
@@ -183,22 +184,23 @@ class WithAndWithout(Result):
                     )
                 )
             return Chart(panels, "The coefficients that move most, with and without those rows.")
-        x, y = fit.design.whole(request), fit.design.whole(Role.RESPONSE)
-        rest, apart = np.setdiff1d(fit.design.sampled_rows(4_000), self.rows), self.rows[:2_000]
-        names = list(map(str, self.names)) if len(apart) <= 6 else []
+        rest = fit.design.take(np.setdiff1d(fit.design.sampled_rows(4_000), self.rows))
+        apart = fit.design.take(self.rows[:2_000])
+        names = list(map(str, self.names)) if apart.size <= 6 else []
         marks: list[Mark] = [
-            Points(x[rest], y[rest]),
-            Points(x[apart], y[apart], "alert", "those rows", names),
+            Points(rest[request], rest[Role.RESPONSE]),
+            Points(apart[request], apart[Role.RESPONSE], "alert", "those rows", names),
         ]
-        if len(np.unique(x[apart])) >= max(5, 3 * fit.rank):
-            with contextlib.suppress(SlopewiseError):
-                both += (("those rows alone", refit_on(self.before, self.rows), "alert"),)  # type: ignore[assignment]
+        if len(np.unique(apart[request])) >= max(5, 3 * fit.rank):
+            with attempt():
+                others = fit.design.on_rows(self.rows[:: 1 + len(self.rows) // 100_000])
+                both.append(("those rows alone", _refit(self.before, others), "alert"))
         for label, estimates, colour in both:
             grid, fitted, _, _ = curve_along(estimates, request)
             marks.append(Line(grid, fitted, colour, label, dashed=colour != "fit"))
         return Chart(
             [Panel(marks, request[0], fit.design.response.name)],
-            "The fit with and without those rows.",
+            "The fit with and without those rows." + sample_words(fit, 4_000),
         )
 
 
@@ -234,13 +236,16 @@ def flip_limit(fit: Fit) -> int:
     return min(max(5, fit.n // 10), 2_000, fit.df_residual - 3)
 
 
-def _flip(estimates: Estimates, k: int, change: str, push: Array, needed: float) -> Flip | None:
-    """`push` is how far dropping each row moves the margin that must shrink by `needed`."""
+def _is_small(fit: Fit) -> bool:
+    """Whether refits are so cheap that the search can afford dozens."""
+    return fit.n * fit.rank**2 <= 2_000_000
+
+
+def _flip(estimates: Estimates, k: int, change: str, pushes: Largest, needed: float) -> Flip | None:
+    """A push is how far dropping a row moves the margin that must shrink by `needed`."""
     fit, own, limit = estimates.fit, estimates.coefficients, flip_limit(estimates.fit)
-    best = np.argpartition(-push, limit - 1)[:limit]
-    best = best[np.argsort(-push[best])]
-    progress = np.cumsum(push[best])
-    small = fit.n * fit.rank**2 <= 2_000_000
+    best, progress = pushes.rows, np.cumsum(pushes.values)
+    small = _is_small(fit)
     if not progress[-1] >= needed * (
         0.3 if small else 0.9
     ):  # rows can add up to more than their sum
@@ -248,11 +253,10 @@ def _flip(estimates: Estimates, k: int, change: str, push: Array, needed: float)
     own_row, refits = np.eye(1, len(fit.coefficients), k), {}
 
     def flips(count: int) -> bool:
-        try:
+        after = None
+        with attempt():
             after = refit_without(estimates, best[:count])
-        except SlopewiseError:
-            return False
-        if after.fit.rank < fit.rank and not after.fit.basis.estimable(own_row)[0]:
+        if not after or (after.fit.rank < fit.rank and not after.fit.basis.estimable(own_row)[0]):
             return False
         one = (
             after.coefficients.take(np.array([k]))
@@ -273,43 +277,44 @@ def _flip(estimates: Estimates, k: int, change: str, push: Array, needed: float)
 
 def find_flips(estimates: Estimates, columns: Array) -> list[Flip]:
     """Rows are ranked by their first-order influence (Broderick, Giordano and Meager, 2020)."""
-    fit, own, flips = estimates.fit, estimates.coefficients, []
+    fit, own = estimates.fit, estimates.coefficients
     if flip_limit(fit) < 1 or fit.exact:
         return []
+    if _is_small(fit):
+        with attempt():
+            fit.design.hold("A thorough search")
     tau = fit.estimator.tau
     scale = (
         1.0
         if tau is None
         else float(np.sqrt(estimates.covariance.matrix.diagonal().mean() / (tau * (1 - tau))))
     )
-    pulls = fit.gather(
-        lambda r: (
-            (fit.directions[columns] @ r.z)
-            * ((r.residual if tau is None else scale * (tau - (r.residual < 0))) / r.slack)
+    directions, found = fit.directions[columns], own.take(columns)
+    margins = t_critical(estimates.level, found.df) * found.std_error
+    toward_zero, ways = np.sign(found.estimate), np.where(conclusions(found), 1, -1)
+
+    def pulls(rows: Rows) -> Array:
+        score = rows.residual if tau is None else scale * (tau - (rows.residual < 0))
+        return (directions @ rows.z) * (score / rows.slack)
+
+    tightening = np.zeros(len(columns))
+    if not estimates.is_classical:
+        tightening = margins / (
+            2 * fit.fold(lambda rows: np.square(pulls(rows)).sum(axis=1)) + 1e-300
         )
-    )
-    for k, pull in zip(columns.tolist(), pulls):
-        size, error, critical = (
-            abs(own.estimate[k]),
-            own.std_error[k],
-            float(t_critical(estimates.level, own.df[k])),
+
+    def strongest(rows: Rows) -> tuple[Largest, ...]:
+        pull = pulls(rows) * toward_zero[:, None]
+        pushes = np.vstack([ways[:, None] * (pull - tightening[:, None] * pull**2), pull])
+        return tuple(Largest.of(flip_limit(fit), rows.block.places, push) for push in pushes)
+
+    pushes, sizes = fit.fold(strongest), np.abs(found.estimate)
+    flips = [
+        _flip(estimates, k, change, pushes[first + j], needed[j])
+        for j, k in enumerate(columns.tolist())
+        for change, first, needed in (
+            ("significance", 0, np.abs(sizes - margins)),
+            ("sign", len(columns), sizes),
         )
-        toward_zero = pull * np.sign(own.estimate[k])
-        tightening = (
-            0.0
-            if estimates.is_classical
-            else critical * error * pull**2 / (2 * pull @ pull + 1e-300)
-        )
-        way = 1 if conclusions(own)[k] else -1
-        found = [
-            _flip(
-                estimates,
-                k,
-                "significance",
-                way * (toward_zero - tightening),
-                abs(size - critical * error),
-            ),
-            _flip(estimates, k, "sign", toward_zero, size),
-        ]
-        flips += [flip for flip in found if flip]
-    return flips
+    ]
+    return [flip for flip in flips if flip]

@@ -21,6 +21,7 @@ from slopewise.numerics.distributions import f_p_value, normal_cdf, ratio
 from slopewise.numerics.factorisation import orthonormal
 from slopewise.numerics.smoothing import smooth
 from slopewise.numerics.spread import Scores
+from slopewise.plots.shown import sample_words
 from slopewise.result import Result
 from slopewise.sources.frames import Library, Records
 
@@ -130,63 +131,64 @@ def equal_variance(
 class FittedSpread(Result):
     """The fitted standard deviation sigma(x) of each row's error."""
 
-    fit: Fit
-    fitted: Array
-    residual: Array
-    sd: Array
+    spread: VarianceFunction
     library: Library
 
     @classmethod
     def of(cls, spread: VarianceFunction) -> "FittedSpread":
-        fit = spread.fit
-        if fit.exact:
+        if spread.fit.exact:
             raise SlopewiseError("The fit is perfect, so there is no spread. Check the formula.")
-        fitted, residual, sd = fit.gather(
-            lambda rows: np.array(
-                [
-                    rows.linear,
-                    rows.unweighted,
-                    spread.sd(rows.block) / (1.0 if rows.root is None else rows.root),
-                ]
-            )
-        )
-        return cls(fit, fitted, residual, sd, fit.design.table.library)
+        return cls(spread, spread.fit.design.table.library)
+
+    @property
+    def fit(self) -> Fit:
+        return self.spread.fit
+
+    def _lines(self, rows: Rows) -> list[Array]:
+        """The fitted values, the residuals and their fitted standard deviations."""
+        sd = self.spread.sd(rows.block)
+        return [rows.linear, rows.unweighted, sd if rows.root is None else sd / rows.root]
 
     def records(self) -> Records:
+        fitted, _, sd = self.fit.gather(3, self._lines)
         return {
-            "row": self.fit.design.row_labels(),
-            "fitted": self.fitted,
-            "sigma": self.sd,
-            "weight": ratio(np.mean(self.sd**2), self.sd**2),
+            "row": self.fit.design.table.row_labels(self.fit.design.whole(Role.POSITION)),
+            "fitted": fitted,
+            "sigma": sd,
+            "weight": ratio(np.mean(sd**2), sd**2),
         }
 
     def weights_by_position(self) -> Array:
-        weights = np.ones(self.fit.design.table.size)
-        weights[self.fit.design.whole(Role.POSITION)] = self.records()["weight"]
+        found, weights = self.records()["weight"], np.ones(self.fit.design.table.size)
+        weights[self.fit.design.whole(Role.POSITION)] = found
         return weights
 
     def describe(self) -> Document:
-        fifths = [part for part in np.array_split(np.argsort(self.fitted), 5) if len(part)]
+        fitted, residual, sd = self._lines(self.fit.sample(50_000))
+        fifths = [part for part in np.array_split(np.argsort(fitted), 5) if len(part)]
         columns = [
             Column(
                 "fitted values",
-                [(self.fitted[p].min(), self.fitted[p].max()) for p in fifths],
+                [(fitted[p].min(), fitted[p].max()) for p in fifths],
                 "interval",
             ),
-            Column("fitted sigma", [np.sqrt(np.mean(self.sd[p] ** 2)) for p in fifths]),
-            Column("residual SD", [np.sqrt(np.mean(self.residual[p] ** 2)) for p in fifths]),
+            Column("fitted sigma", [np.sqrt(np.mean(sd[p] ** 2)) for p in fifths]),
+            Column("residual SD", [np.sqrt(np.mean(residual[p] ** 2)) for p in fifths]),
         ]
-        note = Paragraph("m.reweighted() refits with weights of 1 / sigma^2.", "note")
+        note = Paragraph(
+            "m.reweighted() refits with weights of 1 / sigma^2." + sample_words(self.fit, 50_000),
+            "note",
+        )
         return Document(f"Fitted spread of {self.fit.design.response.name}", [Table(columns), note])
 
     def chart(self) -> Chart:
-        shown = self.fit.design.sampled_rows(4_000)
-        grid, band = smooth(self.fitted[shown], self.sd[shown])
+        fitted, residual, sd = self._lines(self.fit.sample(4_000))
+        grid, band = smooth(fitted, sd)
         marks: list[Mark] = [
             Band(grid, -2 * band, 2 * band, label="two fitted SDs"),
-            Points(self.fitted[shown], self.residual[shown]),
+            Points(fitted, residual),
         ]
         return Chart(
             [Panel(marks, "fitted value", "residual")],
-            "Residuals with the fitted spread as a band.",
+            "Residuals with the fitted spread as a band." + sample_words(self.fit, 4_000),
         )

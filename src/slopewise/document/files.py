@@ -1,14 +1,15 @@
 """Writing outputs whole or not at all, and never over an input."""
 
+import contextlib
 import os
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from slopewise.document import latex, markdown
 from slopewise.document.blocks import Document, charts_in
-from slopewise.errors import SlopewiseError, quoted
+from slopewise.errors import SlopewiseError, first_line, quoted
 
 _FIGURE_FORMATS = {".html": "", ".htm": "", ".md": "png", ".tex": "pdf"}
 
@@ -19,8 +20,16 @@ def check_target(path: str | os.PathLike[str], inputs: Iterable[Path | None]) ->
         raise SlopewiseError(f"{quoted(path)} is a folder. Name a file to write.")
     if not target.parent.is_dir():
         raise SlopewiseError(f"The folder {quoted(target.parent)} does not exist. Create it first.")
-    if target.exists() and any(p and p.exists() and target.samefile(p) for p in inputs):
-        raise SlopewiseError(f"{quoted(path)} is an input file. Write the output somewhere else.")
+    for given in (p for p in inputs if p and p.exists()):
+        if target.exists() and target.samefile(given):
+            raise SlopewiseError(
+                f"{quoted(path)} is an input file. Write the output somewhere else."
+            )
+        if target.suffix.lower() == ".parquet" and given.resolve() in target.resolve().parents:
+            raise SlopewiseError(
+                f"{quoted(path)} would become part of the data in its folder. Write it somewhere "
+                "else."
+            )
     return target
 
 
@@ -33,22 +42,29 @@ def check_report_target(path: str | os.PathLike[str], inputs: Iterable[Path | No
     return target
 
 
-def write_atomically(target: Path, content: bytes) -> None:
+@contextlib.contextmanager
+def drafted(target: Path) -> Iterator[Path]:
+    """A file to write, which takes the target's place only once it is whole."""
     draft = target.resolve().with_name(f".slopewise-{secrets.token_hex(6)}.tmp")
     try:
         if target.exists() and not target.is_file():  # a pipe or a device
-            target.write_bytes(content)
+            yield target
             return
         draft.parent.mkdir(exist_ok=True)
-        draft.write_bytes(content)
+        yield draft
         if target.exists():
             draft.chmod(target.stat().st_mode)
         draft.replace(target.resolve())
     except OSError as error:
-        raise SlopewiseError(f"Cannot write {quoted(target)}: {error.strerror}.") from None
+        raise SlopewiseError(f"Cannot write {quoted(target)}: {first_line(error)}.") from None
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def write_atomically(target: Path, content: bytes) -> None:
+    with drafted(target) as draft:
+        draft.write_bytes(content)
 
 
 def save(document: Document, target: Path) -> None:

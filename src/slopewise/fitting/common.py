@@ -13,7 +13,6 @@ from slopewise.numerics.factorisation import (
     EPSILON,
     Basis,
     Solution,
-    cross_products,
     exact_cross_products,
 )
 from slopewise.sources.columns import Numbers
@@ -33,24 +32,22 @@ def _out_of_range(design: Design, column: int) -> SlopewiseError:
 def project(design: Design, *, refine: bool = True) -> tuple[Solution, float]:
     """Least squares of the response on the design, and the value that it was measured from."""
     columns = len(design.names)
-    first = next(design.blocks())
-    head = design.matrix(Block(first.values, slice(0, min(first.size, 1024))), with_response=True)
-    size = np.abs(head).max(axis=1)
+    size = np.abs(design.matrix(design.head(), with_response=True)).max(axis=1)
     if (extreme := (size > _LARGEST) | ((size < _SMALLEST) & (size > 0))).any():
         raise _out_of_range(design, int(extreme.argmax()))
-    shift = head.mean(axis=1) if design.formula.intercept else np.zeros(columns + 1)
-    shift[0] = 0.0
+    shift = design.shift()
 
     def fold(transform: Array | None, exact: bool) -> Array:
         def step(block: Block) -> Array:
+            if not exact or transform is None:
+                return design.products(block, shift, transform)
             with np.errstate(over="ignore", invalid="ignore"):
-                if exact and transform is not None:
-                    raw = design.matrix(block, with_response=True)
-                    return exact_cross_products(raw, shift, block.root_weights, transform)
-                shifted = design.matrix(block, shift, with_response=True)
-                return cross_products(shifted, block.root_weights, transform)
+                raw = design.matrix(block, with_response=True)
+                return exact_cross_products(raw, shift, block.root_weights, transform)
 
-        gram = design.fold(step)
+        gram = (
+            design.first_sums[1] if design.first_sums and transform is None else design.fold(step)
+        )
         if not (fine := gram.diagonal() < 1e150).all():
             raise _out_of_range(design, int(fine.argmin()))
         return gram
@@ -106,22 +103,38 @@ def numeric_response(design: Design) -> list[str]:
             f"The response {quoted(response.name)} holds labels "
             f"({listing(map(quoted, response.levels), most=4)}), not numbers. {way_out}"
         )
-    y = design.whole(Role.RESPONSE)
-    low, high = y[:64].min(), y[:64].max()
-    if np.any((y[:64] > low) & (y[:64] < high)):
+    y = design.head(64)[Role.RESPONSE]
+    if np.any((y > y.min()) & (y < y.max())):
         return []
-    low, high = y.min(), y.max()
-    if low == high and design.n > 1:
+    seen = design.tally(Role.RESPONSE)
+    if seen.low == seen.high and design.n > 1:
         raise SlopewiseError(
             f"The response {quoted(response.name)} is the same in all {design.n:,} rows used, so "
             "there is no variation to account for. Check the column, or choose another."
         )
-    if design.n < 4 or np.any((y > low) & (y < high)):
+    if design.n < 4 or seen.has_between:
         return []
     return [
         f"{response.name} takes only two values, and a fitted line can leave "
-        f"({low:g}, {high:g}). sw.logit (--model logit) gives probabilities instead."
+        f"({seen.low:g}, {seen.high:g}). sw.logit (--model logit) gives probabilities instead."
     ]
+
+
+def weight_sums(design: Design) -> tuple[float, float, float]:
+    """The sums of the weights, of their logs, and of their products with the response."""
+
+    def step(block: Block) -> tuple[Array, Array, Array]:
+        weights = block[Role.WEIGHTS]
+        return weights.sum(), np.log(weights).sum(), weights @ block[Role.RESPONSE]
+
+    total, logs, response = design.total("weights", step)
+    return float(total), float(logs), float(response)
+
+
+def root_weights(design: Design) -> Array:
+    return (
+        np.sqrt(design.whole(Role.WEIGHTS)) if design.specification.weights else np.ones(design.n)
+    )
 
 
 def criteria(log_likelihood: float, parameters: int, n: int) -> dict[str, float]:

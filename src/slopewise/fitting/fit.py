@@ -1,21 +1,24 @@
 """The fitted model as plain data, and what an estimator must provide."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 
 from slopewise.design.blocks import Block, Role
 from slopewise.design.design import Design
+from slopewise.design.tallies import Largest
 from slopewise.numerics import Array
 from slopewise.numerics.factorisation import Basis, column_dots
-from slopewise.numerics.parallel import add, map_ordered
+from slopewise.numerics.parallel import Memo, add, map_ordered, merge_all
+from slopewise.sources.frames import Records
 
 Out = TypeVar("Out")
 Target = Literal["mean", "probability", "quantile"]
 CACHED_CELLS = 2_000_000
+_EXTREMES = 10
 # A row this close to leverage 1 is fitted exactly, so its residual says nothing about its variance.
 FULL_LEVERAGE = 1 - 1e-6
 
@@ -129,7 +132,7 @@ class Fit:
     exact: bool = False  # nothing but rounding is left in the residuals
     notices: tuple[str, ...] = ()
     arrays: tuple[Array, Array] | None = field(default=None, repr=False)  # `whole()`, if at hand
-    _cache: list[Rows] = field(default_factory=list, init=False, repr=False)
+    memo: Memo = field(default_factory=Memo, init=False, repr=False)
 
     @property
     def traits(self) -> Traits:
@@ -199,46 +202,50 @@ class Fit:
             z *= root
         return Rows(block, z, linear + self.offset, residual, column_dots(z, z), root)
 
-    def each(self, step: Callable[[Rows], Out]) -> Iterator[Out]:
-        """`step` on each block in order. A small fit works its rows out only once."""
-        if self.n * self.rank > CACHED_CELLS:
-            return map_ordered(lambda block: step(self.rows_of(block)), self.design.blocks())
-        if not self._cache:
-            self._cache[:] = list(map_ordered(self.rows_of, self.design.blocks()))
-        return map_ordered(step, self._cache)
-
     def fold(self, step: Callable[[Rows], Out], merge: Callable[[Out, Out], Out] = add) -> Out:
-        return functools.reduce(merge, self.each(step))
+        """`step` on each block, merged in order. A small fit works its rows out only once."""
+        if self.design.streams or self.n * self.rank > CACHED_CELLS:
+            return self.design.fold(lambda block: step(self.rows_of(block)), merge)
+        return merge_all(merge, map_ordered(step, self._blocks()))
 
-    def gather(self, step: Callable[[Rows], Array]) -> Array:
-        """Values for every row, joined along the last axis."""
-        return np.concatenate(list(self.each(step)), axis=-1)
+    def _blocks(self) -> list[Rows]:
+        return self.memo.of("rows", lambda: self.design.fold(lambda block: [self.rows_of(block)]))
+
+    def gather(self, width: int, step: Callable[[Rows], Sequence[Array] | Array]) -> Array:
+        """`width` values for every row."""
+        if self.design.streams or self.n * self.rank > CACHED_CELLS:
+            return self.design.gather(width, lambda block: step(self.rows_of(block)))
+        return np.hstack(self.fold(lambda rows: [np.asarray(step(rows))]))
 
     def whole(self) -> tuple[Array, Array]:
         """The basis and the residuals of all rows at once. Never change the arrays."""
         if self.arrays:
             return self.arrays
-
-        def step(block: Block) -> list[Array]:
-            rows = self.rows_of(block)
-            return [*rows.z, rows.residual]
-
-        both = self.design.collect(self.rank + 1, step)
+        both = self.gather(self.rank + 1, lambda rows: [*rows.z, rows.residual])
         return both[:-1], both[-1]
 
-    def sums_by(self, codes: Array, lines: Callable[[Rows], Iterable[Array]]) -> Array:
+    def tabulate(self, step: Callable[[Rows, Array], Records]) -> Any:
+        """A table with a row for each fitted row. `step` is also given the rows' names."""
+        return self.design.tabulate(lambda block, names: step(self.rows_of(block), names))
+
+    def sums_by(
+        self, count: int, codes: Callable[[Block], Array], lines: Callable[[Rows], Iterable[Array]]
+    ) -> Array:
         """For each row-wise quantity that `lines` gives, its sum over the rows with each code."""
 
-        def step(rows: Rows) -> tuple[Array, Array]:
-            present, local = np.unique(codes[rows.place], return_inverse=True)
-            return present, np.array([np.bincount(local, line) for line in lines(rows)])
+        def sums(block: Block, local: Array) -> Array:
+            return np.array([np.bincount(local, line) for line in lines(self.rows_of(block))]).T
 
-        sums = np.empty(0)
-        for present, part in self.each(step):
-            if not sums.size:
-                sums = np.zeros((len(part), codes.max() + 1))
-            sums[:, present] += part
-        return sums
+        return self.design.sums_by(count, codes, sums).T
+
+    def extremes(self) -> tuple[Largest, Largest]:
+        """The rows with the largest residuals, and with the most leverage."""
+
+        def step(rows: Rows) -> tuple[Largest, Largest]:
+            found = functools.partial(Largest.of, _EXTREMES, rows.block.places)
+            return found(np.abs(rows.residual)), found(rows.leverage)
+
+        return self.memo.of("extremes", lambda: self.fold(step))
 
     def span(self, rows: Rows) -> Array:
         """An orthonormal basis of the design on a sample, which may have missed a rare level."""
@@ -250,6 +257,6 @@ class Fit:
 
     def sample(self, most: int) -> Rows:
         """All rows, or a fixed random `most` of them."""
-        if self.n <= min(most, self.design.block_rows):
-            return next(self.each(lambda rows: rows))
-        return self.rows_of(self.design.take(self.design.sampled_rows(most)))
+        if self.n <= min(most, self.design.block_rows) and not self.design.streams:
+            return self._blocks()[0]
+        return self.rows_of(self.design.sample(most))

@@ -6,7 +6,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from slopewise.design.blocks import Role
 from slopewise.design.design import Design
 from slopewise.errors import Caution
 from slopewise.fitting.common import (
@@ -15,6 +14,8 @@ from slopewise.fitting.common import (
     criteria,
     numeric_response,
     project,
+    root_weights,
+    weight_sums,
 )
 from slopewise.fitting.fit import Fit, Rows, Traits
 from slopewise.numerics import Array
@@ -81,10 +82,8 @@ class LeastSquares(IdentityLink):
     def scores_without(self, fit: Fit, columns: list[int]) -> tuple[Array, Array]:
         lost = orthonormal(fit.directions[columns])
         back = fit.coordinates @ lost.T @ lost
-        weights = (
-            fit.design.whole(Role.WEIGHTS) if fit.design.specification.weights else np.ones(fit.n)
-        )
-        return np.sqrt(weights), fit.gather(lambda rows: rows.residual + back @ rows.z)
+        z, residual = fit.whole()
+        return root_weights(fit.design), residual + back @ z
 
     def scores(self, residual: Array) -> Array:
         return residual
@@ -103,10 +102,8 @@ class LeastSquares(IdentityLink):
 
     def statistics(self, fit: Fit) -> dict[str, float]:
         n, intercept = fit.n, fit.design.formula.intercept
-        total_weight, log_weights = float(n), 0.0
-        if fit.design.specification.weights:
-            weights = fit.design.whole(Role.WEIGHTS)
-            total_weight, log_weights = float(weights.sum()), float(np.log(weights).sum())
+        weighted = fit.design.specification.weights
+        total_weight, log_weights = weight_sums(fit.design)[:2] if weighted else (n, 0.0)
         r_squared = float(np.square(fit.effects[intercept:]).sum()) / fit.null_deviance
         unexplained = fit.deviance / fit.null_deviance
         log_variance = math.log(2 * math.pi * fit.deviance / n) if fit.deviance else -math.inf

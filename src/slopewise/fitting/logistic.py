@@ -1,15 +1,16 @@
 """Logistic regression, as R's `glm`, or with Firth's penalty as `brglm2`."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 from scipy import special
 
-from slopewise.design.blocks import Role
+from slopewise.design.blocks import Role, Values
 from slopewise.design.design import Design
 from slopewise.errors import SlopewiseError, listing, quoted
-from slopewise.fitting.common import aliasing_notices, criteria, project
+from slopewise.fitting.common import aliasing_notices, criteria, project, weight_sums
 from slopewise.fitting.fit import Fit, Rows, Traits
 from slopewise.fitting.likelihood import Likelihood, State, logistic_parts
 from slopewise.fitting.separation import refuse_separation
@@ -27,10 +28,11 @@ _HOPELESS_RISE = 20.0  # in deviance, beyond that at a profile bound
 
 def with_event(design: Design, event: object) -> Design:
     """Code the response as 1 for the event, which by default is the later of its two values."""
-    response, y = design.response, design.whole(Role.RESPONSE)
-    low, high = y.min(), y.max()
-    if low == high or np.any((y > low) & (y < high)):
-        found = response.levels or [number_text(value) for value in np.unique(y)[:7]]
+    response, seen = design.response, design.tally(Role.RESPONSE)
+    low, high = seen.low, seen.high
+    if low == high or seen.has_between:
+        values = np.union1d(design.sample(50_000)[Role.RESPONSE], [low, high])
+        found = response.levels or [number_text(value) for value in values[:7]]
         raise SlopewiseError(
             f"A logistic response needs exactly two values, but {quoted(response.name)} has "
             f"{listing(map(quoted, found), most=5)}. Compare it with one, as in "
@@ -41,26 +43,36 @@ def with_event(design: Design, event: object) -> Design:
         event = bool(event) if "True" in levels else int(event)
     chosen = 1 if event is None else find_level(event, levels, response.name)
     if (chosen, low, high) != (1, 0, 1):
-        design = design.with_response((y == (low, high)[chosen]).astype(float))
+        design = design.edited(functools.partial(_is_event, (low, high)[chosen]))
     return replace(design, response=replace(response, levels=(levels[1 - chosen], levels[chosen])))
 
 
+def _is_event(event: float, values: Values) -> Values:
+    return {**values, Role.RESPONSE: (values[Role.RESPONSE] == event).astype(float)}
+
+
+def count_events(design: Design) -> int:
+    seen = design.tally(Role.RESPONSE)
+    return seen.at_high if seen.high else 0
+
+
 def _event_share(design: Design) -> tuple[float, float]:
-    weights = design.whole(Role.WEIGHTS) if design.specification.weights else None
-    total = design.n if weights is None else weights.sum()
-    return float(np.average(design.whole(Role.RESPONSE), weights=weights)), float(total)
+    if not design.specification.weights or count_events(design) in (0, design.n):
+        return count_events(design) / design.n, design.n
+    total, _, hits = weight_sums(design)
+    return hits / total, total
 
 
 def _start(likelihood: Likelihood, share: float) -> Array:
-    """The intercept alone or, for a large table, the fit to a slice of it."""
+    """The intercept alone or, for a large table, the fit to a sample of it."""
     design = likelihood.design
     start = likelihood.basis.root[:, 0] * special.logit(share) * design.formula.intercept
     if design.n < 4 * _WARM_UP_ROWS:
         return start
-    every = design.n // _WARM_UP_ROWS
-    sliced = replace(likelihood, design=design.on_rows(np.arange(0, design.n, every)), firth=False)
+    rows = design.sampled_rows(_WARM_UP_ROWS)
+    sliced = replace(likelihood, design=design.on_rows(rows), firth=False)
     warm = sliced.maximise(start, steps=_STEPS_BEFORE_DOUBT)
-    # A slice that misses a rare level says nothing of its coefficient, which then drifts far off.
+    # A sample that misses a rare level says nothing of its coefficient, which then drifts far off.
     return warm.point if warm.converged and np.linalg.cond(warm.curvature) < 1e8 else start
 
 
@@ -186,7 +198,7 @@ class Logistic:
         return self._without(fit, columns).objective if columns else fit.deviance
 
     def scores_without(self, fit: Fit, columns: list[int]) -> tuple[Array, Array]:
-        block = fit.design.all_rows()
+        block = fit.design.hold("A score test")
         shifted = fit.basis.whitening @ self._without(fit, columns).point
         root, residual = self.working(
             fit,
@@ -217,7 +229,7 @@ class Logistic:
             "r_squared": 1 - fit.deviance / fit.null_deviance,  # McFadden's
             "deviance": fit.deviance,
             "null_deviance": fit.null_deviance,
-            "events": int(fit.design.whole(Role.RESPONSE).sum()),
+            "events": count_events(fit.design),
             **criteria(-fit.deviance / 2, fit.rank, fit.n),
         }
 

@@ -16,12 +16,13 @@ from slopewise.fitting.common import (
     criteria,
     numeric_response,
     project,
+    root_weights,
+    weight_sums,
 )
 from slopewise.fitting.fit import CACHED_CELLS, Fit, Rows, Traits
 from slopewise.numerics import Array
 from slopewise.numerics.factorisation import column_dots, complement, orthonormal
 
-_MAX_VALUES = 500_000_000
 _DIRECT_ROWS = 3_000
 
 
@@ -107,17 +108,7 @@ def _is_unique(z: Array, residual: Array, weights: Array, tau: float, basis: Arr
 
 def problem(fit: Fit) -> tuple[Array, Array, Array]:
     """The whole basis and residuals, which carry the root of each weight, and the other root."""
-    if fit.n * fit.rank > _MAX_VALUES:
-        raise SlopewiseError(
-            f"A quantile fit holds all {fit.n:,} rows in memory at once, which is too many. Fit a "
-            "random sample, or use sw.ols."
-        )
-    root = (
-        np.sqrt(fit.design.whole(Role.WEIGHTS))
-        if fit.design.specification.weights
-        else np.ones(fit.n)
-    )
-    return *fit.whole(), root
+    return *fit.whole(), root_weights(fit.design)
 
 
 def _null_loss(design: Design, tau: float) -> float:
@@ -152,6 +143,8 @@ class Quantile(IdentityLink):
         )
 
     def solve(self, design: Design) -> Fit:
+        way_out = "Fit a random sample of the rows, or use sw.ols, which can stream them."
+        design.hold("An exact quantile fit", way_out, 2 * len(design.names) + 6)
         notices = numeric_response(design)
         solution, mean = project(design, refine=False)
         basis, shifted = solution.basis, solution.shifted_coefficients.copy()
@@ -239,7 +232,7 @@ class Quantile(IdentityLink):
     def statistics(self, fit: Fit) -> dict[str, float]:
         log_likelihood = fit.n * (math.log(self.tau * (1 - self.tau) * fit.n / fit.deviance) - 1)
         if fit.design.specification.weights:
-            log_likelihood += float(np.log(fit.design.whole(Role.WEIGHTS)).sum())
+            log_likelihood += weight_sums(fit.design)[1]
         return {
             "r_squared": 1 - fit.deviance / fit.null_deviance,  # Koenker and Machado's R1
             "quantile": self.tau,

@@ -1,65 +1,88 @@
 """Exact detection of separation, by linear programming (Konis, 2007)."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from slopewise.design.blocks import Block, Role
 from slopewise.design.design import Design
+from slopewise.design.tallies import Largest
 from slopewise.errors import SlopewiseError, listing, quoted
 from slopewise.numerics import Array
 from slopewise.numerics.factorisation import Basis, complement
 
 _ROWS_AT_ONCE = 2_000
 _TOLERANCE = 1e-8
+Signed = Callable[[Block], Array]  # rows of length 1, turned toward their own outcome
 
 
-def _separating(signed: Array, hardest: Array) -> Array | None:
-    """Margins that are never negative and somewhere positive, if any direction gives such.
+def _separating(
+    design: Design, signed: Signed, mean: Array, used: Array, free: Array
+) -> Array | None:
+    """A direction among `free` whose margins are never negative and somewhere positive, if any.
 
-    Constraints are added a few thousand at a time, starting from the `hardest` rows.
+    Constraints are added a few thousand at a time, starting from the `used` rows.
     """
     from scipy.optimize import linprog  # slow to import
 
-    used = hardest[:_ROWS_AT_ONCE]
-    while len(signed):
-        rows = signed[:, used].T
-        tight = {"primal_feasibility_tolerance": 1e-10}
-        found = linprog(
-            -signed.mean(axis=1), -rows, np.zeros(len(rows)), bounds=(-1, 1), options=tight
+    def margins(block: Block) -> tuple[Largest, Largest]:
+        own = direction @ signed(block)
+        return Largest.of(1, block.places, own), Largest.of(
+            len(used) + _ROWS_AT_ONCE, block.places, -own
         )
-        if found.x is None or (margins := found.x @ signed).max() <= 100 * _TOLERANCE:
+
+    while len(free):
+        rows, tight = (free @ signed(design.take(used))).T, {"primal_feasibility_tolerance": 1e-10}
+        found = linprog(-free @ mean, -rows, np.zeros(len(rows)), bounds=(-1, 1), options=tight)
+        if found.x is None:
             return None
-        broken = np.setdiff1d(np.flatnonzero(margins < -_TOLERANCE), used)
+        direction = found.x @ free
+        best, worst = design.fold(margins)
+        if best.values[0] <= 100 * _TOLERANCE:
+            return None
+        broken = worst.rows[(worst.values > _TOLERANCE) & ~np.isin(worst.rows, used)]
         if not len(broken):
-            return margins
-        used = np.r_[used, broken[np.argsort(margins[broken])[:_ROWS_AT_ONCE]]]
+            return direction
+        used = np.r_[used, broken[:_ROWS_AT_ONCE]]
     return None
 
 
 def refuse_separation(design: Design, basis: Basis, point: Array) -> None:
     """Raise an error that names a smallest set of terms that separates the outcomes."""
 
-    def step(block: Block) -> list[Array]:
+    def turned(block: Block) -> Array:
         z = basis.whitening.T @ design.matrix(block, basis.shift)
-        return [z * (2 * block[Role.RESPONSE] - 1)]
+        return z * (2 * block[Role.RESPONSE] - 1)
 
-    signed = np.hstack(design.fold(step))
-    hardest = np.argsort(point @ signed)
-    signed /= np.linalg.norm(signed, axis=0).clip(1e-300)
-    if (margins := _separating(signed, hardest)) is None:
+    def signed(block: Block) -> Array:
+        z = turned(block)
+        return z / np.linalg.norm(z, axis=0).clip(1e-300)
+
+    total, hardest = design.fold(
+        lambda b: (signed(b).sum(axis=1), Largest.of(_ROWS_AT_ONCE, b.places, -point @ turned(b)))
+    )
+    search = functools.partial(_separating, design, signed, total / design.n, hardest.rows)
+    if (direction := search(np.eye(basis.rank))) is None:
         return
     needed = list(design.formula.terms)
     for term in needed[::-1][:40]:
         dropped = [other for other in design.formula.terms if other == term or other not in needed]
-        left = complement(basis.lost_without(design.columns_of(dropped)))
-        if (still := _separating(left @ signed, hardest)) is not None:
+        if (
+            still := search(complement(basis.lost_without(design.columns_of(dropped))))
+        ) is not None:
             needed.remove(term)
-            margins = still
-    rows = np.flatnonzero(margins > 100 * _TOLERANCE)
+            direction = still
     where = ""
     if len(needed) == 1 and len(needed[0].variables) == 1:
         variable = design.encoding.variables[needed[0].variables[0]]
-        if variable.levels:
-            levels = (variable.levels[k] for k in np.unique(design.whole(variable.name)[rows]))
+        if count := len(variable.levels):
+            apart = design.fold(
+                lambda b: np.bincount(
+                    b[variable.name], direction @ signed(b) > 100 * _TOLERANCE, count
+                )
+            )
+            levels = (variable.levels[k] for k in np.flatnonzero(apart))
             where = f" where it is {listing(map(quoted, levels), last='or')}"
     raise SlopewiseError(
         f"There is separation: {listing(quoted(term.name) for term in needed)} can predict "

@@ -18,8 +18,9 @@ def spread_columns(fit: Fit, block: Block) -> Array:
     x = fit.design.matrix(block, fit.basis.shift)
     if fit.df_model == 1:
         return x[fit.slopes]
+    centre = fit.effects[0] / fit.basis.root[0, 0] if fit.design.formula.intercept else 0.0
     # Rounding must not split rows that have the same fitted value.
-    linear = (fit.shifted_coefficients @ x).astype(np.float32).astype(float)
+    linear = ((fit.shifted_coefficients @ x) - centre).astype(np.float32).astype(float)
     return np.vstack([linear, x[fit.slopes]]) if 0 < fit.df_model <= _MOST_COLUMNS else linear[None]
 
 

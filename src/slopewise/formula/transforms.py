@@ -15,6 +15,7 @@ from slopewise.numerics import Array
 EachChunk = Callable[[Callable[[Array], Any]], list[Any]]
 Transform = Callable[[Array], Array]
 MAX_DEGREE, MAX_SPLINE_DF = 20, 100
+_SKETCH = 2_048
 
 
 @dataclass(frozen=True)
@@ -124,10 +125,46 @@ def _learn_polynomials(call: Call, each: EachChunk) -> Transform:
     return known
 
 
+def _sketch(x: Array) -> tuple[Array, Array]:
+    """Evenly spaced order statistics, and how many values each one adds to those below it."""
+    ranks = np.unique(np.linspace(0, len(x) - 1, _SKETCH).astype(int))
+    return np.sort(x)[ranks], np.diff(ranks, prepend=-1)
+
+
+def _quantiles(each: EachChunk, sketches: list[tuple[Array, Array]], shares: Array) -> Array:
+    """Exactly NumPy's. The sketches bracket each one, and a second pass looks inside."""
+    if not len(shares):
+        return shares
+    values, counts = map(np.concatenate, zip(*sketches))
+    order = np.argsort(values)
+    values, at_least = values[order], np.cumsum(counts[order])  # the values up to each one
+    places, doubt = shares * (at_least[-1] - 1), sum(own.max() for _, own in sketches)
+    lows = values[np.maximum(np.searchsorted(at_least, places - doubt) - 1, 0)]
+    highs = values[np.minimum(np.searchsorted(at_least, places + 2), len(values) - 1)]
+
+    def brackets(x: Array) -> list[tuple[Any, Array, Array]]:
+        return [
+            (np.count_nonzero(x < low), *np.unique(x[(x >= low) & (x <= high)], return_counts=True))
+            for low, high in zip(lows, highs)
+        ]
+
+    found = []
+    for place, parts in zip(places, zip(*each(brackets))):
+        below, inside, times = zip(*parts)
+        order = np.argsort(near := np.concatenate(inside))
+        ends = sum(below) + np.cumsum(np.concatenate(times)[order])
+        lower, upper = near[order][
+            np.searchsorted(ends, [np.floor(place), np.ceil(place)], "right")
+        ]
+        found.append(lower + (upper - lower) * (place % 1))
+    return np.array(found)
+
+
 def _learn_spline(call: Call, each: EachChunk) -> Transform:
     options, natural = options_of(call), call.function == "ns"
     degree = whole_number(f"The degree in {call}", options.get("degree", 3), 1, 5)
-    x = np.concatenate(each(lambda x: x))
+    sketches = each(_sketch)
+    low, high = min(s[0][0] for s in sketches), max(s[0][-1] for s in sketches)
     fewest = 1 if natural else degree
     if (given := options["knots"]) is not None:
         given = given if isinstance(given, tuple) else (given,)
@@ -136,15 +173,15 @@ def _learn_spline(call: Call, each: EachChunk) -> Transform:
     else:
         df = fewest if options["df"] is None else options["df"]
         count = whole_number(f"df in {call}", df, fewest, MAX_SPLINE_DF) - fewest
-        inner = np.quantile(x, np.arange(1, count + 1) / (count + 1))
-    if x.min() == x.max():
+        inner = _quantiles(each, sketches, np.arange(1, count + 1) / (count + 1))
+    if low == high:
         raise _too_few_values(call, 2)
-    if np.any((inner <= x.min()) | (inner >= x.max())):
+    if np.any((inner <= low) | (inner >= high)):
         raise SlopewiseError(
-            f"The knots of {call} must lie strictly between {x.min():g} and {x.max():g}, the "
+            f"The knots of {call} must lie strictly between {low:g} and {high:g}, the "
             "range of the data. Lower df, or place them with knots=[...]."
         )
-    return Spline((float(x.min()), *inner.tolist(), float(x.max())), degree, natural)
+    return Spline((float(low), *inner.tolist(), float(high)), degree, natural)
 
 
 LEARNERS: dict[str, Callable[[Call, EachChunk], Transform]] = {

@@ -35,11 +35,10 @@ _FOOTER = {
 
 
 def _same(a: Fit, b: Fit, role: Role) -> bool:
-    if (role in a.design.chunks[0]) != (role in b.design.chunks[0]):
-        return False
-    return role not in a.design.chunks[0] or np.array_equal(
-        a.design.whole(role), b.design.whole(role)
+    first, second = (
+        fit.design.digest([role]) if role in fit.design.head(0).values else None for fit in (a, b)
     )
+    return first == second
 
 
 def _obstacle(a: Fit, b: Fit) -> str | None:
@@ -60,9 +59,16 @@ def _obstacle(a: Fit, b: Fit) -> str | None:
 def _added_directions(small: Fit, large: Fit) -> Array | None:
     """The directions that `large` adds, or None if it does not contain `small`."""
 
+    shares_columns = set(small.design.predictors) <= set(large.design.predictors)
+    if not (recoded := shares_columns and (small.design.streams or large.design.streams)):
+        for fit in (small, large):
+            fit.design.hold("Comparing models with different columns")
+
     def step(rows: Rows) -> tuple[Array, Array]:
-        start, size = rows.block.start, rows.block.size
-        x = small.design.matrix(small.design.take(np.arange(start, start + size)))
+        block = rows.block
+        x = small.design.matrix(
+            small.design.encoding.changed(block, {}) if recoded else small.design.take(block.places)
+        )
         z = small.basis.whitening.T @ (x - small.basis.shift[:, None])
         own = large.design.matrix(rows.block, large.basis.shift)
         # Weight the smaller model's columns as the larger model weights its rows.

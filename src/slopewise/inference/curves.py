@@ -42,9 +42,10 @@ def typical_block(
 ) -> Block:
     """Rows that differ only in one column. Others take their median or commonest level."""
     values: dict[Any, Array] = {Role.POSITION: np.arange(len(grid)), request: grid}
+    sample = design.sample(20_000)
     for other in design.predictors:
         if other != request:
-            seen = design.whole(other)[:: max(1, design.n // 20_000)]
+            seen = sample[other]
             typical = (
                 np.quantile(seen, 0.5, method="lower")
                 if is_numeric(design, other)
@@ -71,7 +72,10 @@ def curve_along(
 ) -> tuple[Array, Array, Array, Array]:
     """A grid across the values `over`, and on it the fitted response and its interval's bounds."""
     design = estimates.fit.design
-    grid = _grid(design, request, design.whole(request) if over is None else over)
+    if over is None:
+        seen = design.tally(request)
+        over = np.r_[seen.low, design.sample(20_000)[request], seen.high]
+    grid = _grid(design, request, over)
     block = typical_block(design, request, grid, held or {})
     fitted, low, high = map(
         estimates.fit.estimator.mean, predict_block(estimates, block, "mean")[:3]

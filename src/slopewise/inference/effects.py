@@ -5,17 +5,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from slopewise.design.blocks import Block
+from slopewise.design.blocks import Block, Role
 from slopewise.design.design import Design
+from slopewise.design.tallies import scrambled
 from slopewise.document.blocks import Bullets, Column, Document, Table
 from slopewise.document.charts import Chart, Intervals, Panel, Rule
 from slopewise.document.formats import level as level_text
 from slopewise.errors import SlopewiseError, quoted
 from slopewise.fitting.fit import Fit
 from slopewise.formula.evaluate import direct_request
-from slopewise.formula.syntax import columns_in
+from slopewise.formula.syntax import Name, columns_in
 from slopewise.inference.estimates import Estimates, Inferred, infer
-from slopewise.inference.response_mean import ResponseMean
+from slopewise.inference.response_mean import SMEARED_ROWS, ResponseMean
 from slopewise.numerics import Array
 from slopewise.result import Result
 from slopewise.sources.columns import Labels
@@ -40,21 +41,22 @@ def fixed(value: float) -> Setting:
 
 
 def _numeric_change(design: Design, request: Request) -> Change:
-    x = design.whole(request)
-    low, high = x.min(), x.max()
-    if not np.any((x > low) & (x < high)):
+    seen = design.tally(request)
+    low, high, spread = seen.low, seen.high, seen.sd
+    if not seen.has_between:
         return Change(request, f"{high:g} vs {low:g}", fixed(low), fixed(high))
-    spread = x.std()
 
     def nudged(sign: float) -> Setting:
         # Near zero the step shrinks, so that logs and roots stay defined.
         return lambda x: x + sign * 1e-4 * np.where(x == 0, spread, np.minimum(np.abs(x), spread))
 
     users = [v for v in design.variables if request[0] in columns_in(v.node)]
-    edge = design.take(np.array([x.argmin()]))
-    nudged_edge = design.encoding.changed(edge, {request: nudged(-1)(edge[request])})
-    if any(v.levels or not np.isfinite(nudged_edge[v.name]).all() for v in users):
-        return Change(request, "+1", lambda x: x, lambda x: x + 1)  # a step, or an infinite slope
+    if any(not isinstance(v.node, Name) for v in users):
+        edge = design.take(np.array([seen.lowest_row]))
+        nudged_edge = design.encoding.changed(edge, {request: nudged(-1)(edge[request])})
+        if any(v.levels or not np.isfinite(nudged_edge[v.name]).all() for v in users):
+            # A step, or an infinite slope.
+            return Change(request, "+1", lambda x: x, lambda x: x + 1)
     return Change(request, "slope", nudged(-1), nudged(1), per_unit=True)
 
 
@@ -83,51 +85,66 @@ def _changes(design: Design) -> Iterator[Change]:
             yield _numeric_change(design, request)
 
 
-def _average(
-    fit: Fit, mean: ResponseMean, change: Change, blocks: Sequence[Block]
-) -> tuple[float, Array]:
-    """The average effect, and its gradient in the coefficients."""
-    design, effect, gradient = fit.design, 0.0, np.zeros(len(fit.coefficients))
-    count = 0.0
-    for block in blocks:
-        raw, held = block[change.request], {r: np.array(v) for r, v in change.held.items()}
-        before, after = change.before(raw), change.after(raw)
-        counts = block.weights if fit.weights_are_counts else None
-        counts = np.ones(block.size) if counts is None else counts
-        weight = counts / (after - before) if change.per_unit else counts
-        count += counts.sum()
-        x0, x1 = (
-            design.matrix(design.encoding.changed(block, {**held, change.request: v}))
-            for v in (before, after)
-        )
-        if mean.is_linear:
-            gradient += (x1 - x0) @ weight
-            continue
+def _sums(fit: Fit, mean: ResponseMean, change: Change, block: Block) -> Array:
+    """Sums over the rows of 1, the effect, its square and its gradient in the coefficients."""
+    design, raw = fit.design, block[change.request]
+    before, after = change.before(raw), change.after(raw)
+    held = {request: np.array(value) for request, value in change.held.items()}
+    counts = block[Role.WEIGHTS] if fit.weights_are_counts else np.ones(block.size)
+    per = 1 / (after - before) if change.per_unit else 1.0
+    x0, x1 = (
+        design.matrix(design.encoding.changed(block, {**held, change.request: v}))
+        for v in (before, after)
+    )
+    moved, weight = x1 - x0, counts * per
+    if mean.is_linear:
+        effect, gradient = fit.combine(moved.T), moved @ weight
+    else:
         both = np.r_[fit.combine(x0.T), fit.combine(x1.T)]
         (mean0, mean1), (slope0, slope1) = np.split(mean.at(both), 2), np.split(mean.slope(both), 2)
-        effect += (mean1 - mean0) @ weight
-        gradient += (x1 - x0) @ (slope1 * weight) + x0 @ ((slope1 - slope0) * weight)
-    if mean.is_linear:
-        effect = float(fit.combine(gradient[None])[0])
-    return effect / count, gradient / count
+        effect = mean1 - mean0
+        gradient = moved @ (slope1 * weight) + x0 @ ((slope1 - slope0) * weight)
+    return np.r_[counts.sum(), effect @ weight, np.square(effect * per) @ counts, gradient]
 
 
-def _most_rows(design: Design, changes: int) -> int:
-    return max(4_000, int(2e8 / (changes * len(design.names))))
-
-
-def _rows_to_average(fit: Fit, mean: ResponseMean, change: Change, changes: int) -> list[Block]:
-    """One row will do where the effect is the same in all; a sample, where the work is vast."""
-    design, name = fit.design, change.request[0]
+def _is_constant(design: Design, mean: ResponseMean, change: Change) -> bool:
+    name = change.request[0]
     terms = [term for term in design.formula.terms if name in term.columns]
     alone = all(term.columns == [name] for term in terms)
     straight = all(term.name == name for term in terms)
-    if mean.is_linear and (straight or (alone and change.contrast not in ("slope", "+1"))):
-        return [design.take(np.array([int(np.abs(design.whole(change.request)[:1000]).argmax())]))]
-    most = _most_rows(design, changes)
-    if design.n <= most:
-        return list(design.blocks())
-    return [design.take(design.sampled_rows(most))]
+    return mean.is_linear and (straight or (alone and change.contrast not in ("slope", "+1")))
+
+
+def _thinning(design: Design, changes: int) -> int:
+    """Where the work is vast, about one row in this many is used."""
+    return -(-design.n // max(4_000, int(2e8 / (changes * len(design.names)))))
+
+
+def _averages(
+    fit: Fit, mean: ResponseMean, changes: Sequence[Change]
+) -> tuple[Array, Array, Array]:
+    """The average effects, their gradients, and the variance that thinning the rows adds."""
+    design, every = fit.design, _thinning(fit.design, len(changes))
+    varies = np.array([not _is_constant(design, mean, change) for change in changes])
+    sums, head = np.zeros((len(changes), 3 + len(fit.coefficients))), design.head()
+    for k in np.flatnonzero(~varies).tolist():  # one row will do
+        row = np.abs(head[changes[k].request]).argmax(axis=0, keepdims=True)
+        sums[k] = _sums(fit, mean, changes[k], head.take(row))
+
+    def step(block: Block) -> Array:
+        if every > 1:
+            block = block.take(
+                np.flatnonzero(scrambled(block.places.astype(np.uint64)) % every == 0)
+            )
+        return np.array(
+            [_sums(fit, mean, changes[k], block) for k in np.flatnonzero(varies).tolist()]
+        )
+
+    if varies.any():
+        sums[varies] = design.fold(step)
+    values, squares = sums[:, 1:3].T / sums[:, 0]
+    doubt = varies * np.maximum(squares - values**2, 0) * (every - 1) / design.n
+    return values, sums[:, 3:] / sums[:, :1], doubt
 
 
 def _smearing_variance(fit: Fit, mean: ResponseMean) -> float:
@@ -179,13 +196,10 @@ def average_changes(
 ) -> Inferred:
     """By the delta method, with NaN where a change would rest on an aliased coefficient."""
     fit = estimates.fit
-    averages = [
-        _average(fit, mean, c, _rows_to_average(fit, mean, c, len(changes))) for c in changes
-    ]
-    values, gradients = np.array([a[0] for a in averages]), np.array([a[1] for a in averages])
+    values, gradients, doubt = _averages(fit, mean, changes)
     known = fit.basis.estimable(gradients) & np.isfinite(values)
     linearised = estimates.combinations(np.nan_to_num(gradients))
-    std_error = np.hypot(linearised.std_error, values * _smearing_variance(fit, mean) ** 0.5)
+    std_error = np.sqrt(linearised.std_error**2 + values**2 * _smearing_variance(fit, mean) + doubt)
     values, std_error, df = np.where(known, [values, std_error, linearised.df], np.nan)
     found = infer(values, std_error, df, estimates.level)
     if estimates.profiles and mean.is_linear:  # a multiple of one coefficient keeps its profile
@@ -207,12 +221,18 @@ def effects(estimates: Estimates) -> Effects:
     mean = ResponseMean.of(fit)
     found = average_changes(estimates, mean, changes)
     notices = ["Each is averaged over the fitted rows, with the other predictors as they were."]
-    if fit.n > _most_rows(fit.design, len(changes)):
-        notices.append("Effects that vary from row to row are averaged over a fixed random sample.")
+    constant = all(_is_constant(fit.design, mean, change) for change in changes)
+    if (every := _thinning(fit.design, len(changes))) > 1 and not constant:
+        notices.append(
+            f"Effects that vary from row to row are averaged over a fixed random sample of one "
+            f"row in {every:,}. Their standard errors allow for that."
+        )
     if len(mean.errors) > 1:
         notices.append(
             f"Means of {mean.scale.name} come from smearing the residuals back through the "
-            "transform."
+            "transform"
+            + f", using a fixed random sample of {SMEARED_ROWS:,}" * (fit.n > SMEARED_ROWS)
+            + "."
         )
     if abs(mean.correction - 1) > 0.05:
         notices.append(

@@ -13,6 +13,7 @@ from slopewise.errors import SlopewiseError, choose
 from slopewise.fitting.fit import Fit
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import f_p_value, ratio, t_critical, t_p_value
+from slopewise.numerics.parallel import Memo
 from slopewise.sources.frames import Library
 
 
@@ -108,7 +109,7 @@ class Estimates:
     fit: Fit
     covariance: Covariance
     level: float
-    _memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    _memo: Memo = field(default_factory=Memo, init=False, repr=False)
 
     @classmethod
     def default(cls, fit: Fit, level: float) -> "Estimates":

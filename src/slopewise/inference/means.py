@@ -13,6 +13,7 @@ from slopewise.document import formats
 from slopewise.document.blocks import Bullets, Column, Document, Table
 from slopewise.document.charts import Chart, Intervals, Panel
 from slopewise.errors import SlopewiseError, choose, quoted, suggestion
+from slopewise.fitting.common import weight_sums
 from slopewise.formula.terms import Term
 from slopewise.inference.estimates import Estimates, Inferred
 from slopewise.numerics import Array
@@ -114,17 +115,17 @@ def all_pairs(levels: Sequence[str]) -> tuple[Array, Array, list[str]]:
     return earlier, later, [f"{b} - {a}" for a, b in itertools.combinations(levels, 2)]
 
 
-def _settings(
-    design: Design, request: Request, counts: Array | None = None
-) -> tuple[Array, list[str]]:
+def _settings(design: Design, request: Request, counted: bool = False) -> tuple[Array, list[str]]:
     """The values to average a column over: its levels, its two values, or else its mean."""
     column = design.encoding.columns[request]
     if isinstance(column, Labels):
         return np.arange(len(column.levels)), list(column.levels)
-    x = design.whole(request)
-    if np.all((x == x.min()) | (x == x.max())):
-        return np.array([x.min(), x.max()]), [number_text(x.min()), number_text(x.max())]
-    return np.array([np.average(x, weights=counts)]), []
+    if not (seen := design.tally(request)).has_between:
+        return np.array([seen.low, seen.high]), [number_text(seen.low), number_text(seen.high)]
+    if not counted:
+        return np.array([seen.mean]), []
+    total = design.fold(lambda block: block[request] @ block[Role.WEIGHTS])
+    return np.array([total / weight_sums(design)[0]]), []
 
 
 def _term_rows(
@@ -167,8 +168,9 @@ def level_means(estimates: Estimates, factors: str | Sequence[str], adjust: str)
     if isinstance(factors, str):
         factors = [factors] if factors in design.formula.predictors else factors.split(":")
     chosen = [_find_factor(design, name.strip()) for name in factors]
-    counts = design.whole(Role.WEIGHTS) if fit.weights_are_counts else None
-    settings = {request: _settings(design, request, counts) for request in design.predictors}
+    settings = {
+        request: _settings(design, request, fit.weights_are_counts) for request in design.predictors
+    }
     if not 1 < (count := int(np.prod([len(settings[r][0]) for r in chosen]))) <= MAX_MEANS:
         raise SlopewiseError(
             f"means() compares 2 to {MAX_MEANS} levels, not {count:,}. Use predict()."

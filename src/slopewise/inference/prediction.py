@@ -1,37 +1,29 @@
 """Predictions for new rows, with intervals and a flag for extrapolation."""
 
+from dataclasses import dataclass, replace
+from typing import Any
+
 import numpy as np
 
+from slopewise.covariance.base import Df
 from slopewise.design.blocks import Block, Role, cut
+from slopewise.design.tallies import Tally
 from slopewise.document.formats import short
 from slopewise.errors import Caution, SlopewiseError, choose, counted, listing, rows_named
 from slopewise.fitting.fit import FULL_LEVERAGE, Fit, Rows
 from slopewise.fitting.spread import VarianceFunction, variance_function
 from slopewise.inference.estimates import Estimates
 from slopewise.inference.response_mean import ResponseMean
-from slopewise.inference.scales import response_scale
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import normal_quantile, t_critical
 from slopewise.numerics.factorisation import column_dots, row_dots
+from slopewise.numerics.parallel import map_ordered
 from slopewise.sources.columns import Numbers, date_text
-from slopewise.sources.table import Table
+from slopewise.sources.frames import Records
+from slopewise.sources.pieces import Piece
+from slopewise.sources.table import Request, Table, table_of_piece
 
-_EXACT_DF_WORK = 2e9
-
-
-def _outside_ranges(fit: Fit, block: Block) -> tuple[Array, list[str]]:
-    outside, reasons = np.zeros(block.size, bool), []
-    for request in fit.design.predictors:
-        if isinstance(column := fit.design.encoding.columns[request], Numbers):
-            seen = fit.design.whole(request)
-            low, high = seen.min(), seen.max()
-            if (beyond := (block[request] < low) | (block[request] > high)).any():
-                spell = date_text if column.is_date else short
-                reasons.append(
-                    f"{request[0]} is outside its fitted range, {spell(low)} to {spell(high)}"
-                )
-                outside |= beyond
-    return outside, reasons
+_EXACT_DF_WORK, _FEW_ROWS = 2e9, 64
 
 
 def _farthest(fit: Fit) -> float:
@@ -45,19 +37,35 @@ def _farthest(fit: Fit) -> float:
         z = fit.basis.whitening.T @ x
         return float(column_dots(z, z)[rows.leverage < FULL_LEVERAGE].max(initial=0))
 
-    return fit.fold(step, max)
+    return fit.memo.of("farthest", lambda: fit.fold(step, max))
 
 
-def _df(estimates: Estimates, directions: Array) -> Array:
-    """Degrees of freedom for each row. For very many, those of the most similar of a sample."""
+def _df_by_distance(estimates: Estimates, most: int) -> Df:
+    """Degrees of freedom like those of fitted rows that are as far from the centre."""
+    fit, design = estimates.fit, estimates.fit.design
+    block = design.take(np.union1d(design.sampled_rows(20_000), fit.extremes()[1].rows))
+    directions = fit.basis.directions(design.matrix(block).T)
+    order = np.argsort(row_dots(directions, directions))
+    directions = directions[
+        order[np.unique(len(order) - np.geomspace(1, len(order), most).astype(int))]
+    ]
+    # New rows may lie farther out than any fitted one.
+    stretch = np.where(np.arange(fit.rank) < design.formula.intercept, 1, [[2], [8], [64]])
+    directions = np.vstack([directions, directions[-1] * stretch])
+    lengths, inverse = (
+        row_dots(directions, directions),
+        1 / estimates.covariance.reference.df(directions),
+    )
+    return lambda new: 1 / np.interp(row_dots(new, new), lengths, inverse)
+
+
+def _df_for(estimates: Estimates, count: float) -> Df:
+    """Exact where that is affordable for `count` new rows."""
     fit, reference = estimates.fit, estimates.covariance.reference
-    most = max(64, int(_EXACT_DF_WORK / (fit.n * fit.rank * (10 + min(fit.rank, 40)))))
-    if len(directions) <= most or estimates.is_classical:
-        return reference.df(directions)
-    length = row_dots(directions, directions)
-    order = np.argsort(length)
-    picked = order[np.unique(len(order) - np.geomspace(1, len(order), most).astype(int))]
-    return 1 / np.interp(length, length[picked], 1 / reference.df(directions[picked]))
+    most = max(_FEW_ROWS, int(_EXACT_DF_WORK / (fit.n * fit.rank * (10 + min(fit.rank, 40)))))
+    if count > _FEW_ROWS and (in_bulk := reference.df_in_bulk()):
+        return in_bulk
+    return reference.df if count <= most else _df_by_distance(estimates, most)
 
 
 def error_quantiles(shape: Array, level: float) -> tuple[float, float]:
@@ -112,12 +120,8 @@ def _individual_margins(
     return below, np.hypot((high - middle) * sd * allowance, mean_margin) + middle * sd
 
 
-def _new_weights(fit: Fit, new: Table, notices: list[str]) -> Array:
-    name = fit.design.specification.weights
+def _new_weights(name: str | None, new: Table) -> Array:
     if name is None:
-        return np.ones(new.size)
-    if name not in new.names:
-        notices.append(Caution(f"The new data have no weights ({name}), so each row has weight 1."))
         return np.ones(new.size)
     column = new.column(name, "numbers")
     if not isinstance(column, Numbers) or np.any(column.values <= 0):
@@ -132,6 +136,7 @@ def predict_block(
     *,
     spread: VarianceFunction | None = None,
     weights: Array | None = None,
+    df: Df | None = None,
 ) -> tuple[Array, Array, Array, Array]:
     """The linear predictor, its bounds, and each row's squared distance from the data's centre."""
     fit = estimates.fit
@@ -141,23 +146,19 @@ def predict_block(
     below = above = np.full(block.size, np.nan)
     if interval:
         std_error = np.sqrt(estimates.covariance.variances(directions))
-        below = above = std_error * t_critical(estimates.level, _df(estimates, directions))
+        below = above = std_error * t_critical(
+            estimates.level, (df or _df_for(estimates, block.size))(directions)
+        )
     if interval == "prediction":
         weights = np.ones(block.size) if weights is None else weights
         below, above = _individual_margins(estimates, spread, block, below, weights)
     return linear, linear - below, linear + above, row_dots(directions, directions)
 
 
-def predict(
-    estimates: Estimates, new: Table, interval: str | None, scale: str
-) -> tuple[dict[str, Array], list[str]]:
-    fit = estimates.fit
-    notices: list[str] = []
-    scale = choose("scale", scale, ["model", "original", "link"])
+def _checked_interval(fit: Fit, interval: str | None) -> str | None:
     if interval is not None:
-        interval = choose(
-            "interval", "mean" if interval == "confidence" else interval, ["mean", "prediction"]
-        )
+        spelt = "mean" if interval == "confidence" else interval
+        interval = choose("interval", spelt, ["mean", "prediction"])
     if interval == "prediction" and not fit.traits.projects:
         raise SlopewiseError(
             "A new yes/no outcome has no interval. Use interval='mean' for its probability."
@@ -165,46 +166,122 @@ def predict(
             else "One quantile says nothing of an individual's spread. Use interval='mean' for the "
             "fitted quantile, or fit quantile=0.025 and quantile=0.975."
         )
-    whole = fit.design.encode(new)
-    individual = interval == "prediction"
-    weights = _new_weights(fit, new, notices) if individual else np.ones(new.size)
-    spread = (
-        variance_function(fit, trust=_trust(fit))
-        if individual and not estimates.is_classical
-        else None
-    )
-    response = response_scale(fit)
-    averaged = ResponseMean.of(fit) if scale == "original" else None
+    return interval
 
-    found = np.full((4, new.size), np.nan)
-    for block in cut(
-        [whole.values], max(fit.design.block_rows, 4_000_000 // len(fit.coefficients))
-    ):
-        at = block[Role.POSITION]
-        linear, low, high, found[3, at] = predict_block(
-            estimates, block, interval, spread=spread, weights=weights[at]
+
+@dataclass(frozen=True)
+class Predictor:
+    """All that predictions need of the fitted rows, so that new ones can come in pieces."""
+
+    estimates: Estimates
+    interval: str | None
+    scale: str
+    columns: list[str]  # of the new data
+    weights: str | None
+    ranges: dict[Request, Tally]
+    farthest: float
+    spread: VarianceFunction | None
+    averaged: ResponseMean | None
+    df: Df | None
+    notices: list[str]
+
+    @classmethod
+    def of(cls, estimates: Estimates, new: Table, interval: str | None, scale: str) -> "Predictor":
+        fit, design = estimates.fit, estimates.fit.design
+        scale = choose("scale", scale, ["model", "original", "link"])
+        interval, notices = _checked_interval(fit, interval), list[str]()
+        individual, weights = interval == "prediction", design.specification.weights
+        if individual and weights and weights not in new.names:
+            notices.append(
+                Caution(f"The new data have no weights ({weights}), so each row has weight 1.")
+            )
+        weights = weights if individual and not notices else None
+        columns = [*design.required_of(new), *filter(None, [weights])]
+        count = np.inf if new.streamed(columns) else new.size
+        return cls(
+            estimates,
+            interval,
+            scale,
+            columns,
+            weights,
+            {r: design.tally(r) for r in design.predictors if not design.levels(r)},
+            _farthest(fit) if len(design.predictors) > 1 else np.inf,
+            variance_function(fit, trust=_trust(fit))
+            if individual and not estimates.is_classical
+            else None,
+            ResponseMean.of(fit) if scale == "original" else None,
+            _df_for(estimates, count) if interval else None,
+            notices,
         )
-        if averaged:
-            bounds = [response.back(b) if individual else averaged.at(b) for b in (low, high)]
-            found[:3, at] = [averaged.at(linear), np.minimum(*bounds), np.maximum(*bounds)]
-        else:
-            on_link = np.array([linear, low, high])
-            found[:3, at] = on_link if scale == "link" else fit.estimator.mean(on_link)
 
-    extrapolated = np.zeros(new.size, bool)
-    extrapolated[whole[Role.POSITION]], reasons = _outside_ranges(fit, whole)
-    if len(fit.design.predictors) > 1:
-        far = (found[3] > _farthest(fit) * (1 + 1e-6)) & ~np.isclose(found[3], 1, rtol=1e-6)
+    def _values(self, block: Block, weights: Array) -> list[Array]:
+        """The estimates, their bounds, and each row's squared distance from the data's centre."""
+        fit, averaged = self.estimates.fit, self.averaged
+        *on_link, distance = predict_block(
+            self.estimates,
+            block,
+            self.interval,
+            spread=self.spread,
+            weights=weights[block[Role.POSITION]],
+            df=self.df,
+        )
+        if not averaged:
+            return [
+                *(on_link if self.scale == "link" else map(fit.estimator.mean, on_link)),
+                distance,
+            ]
+        back = averaged.scale.back if self.interval == "prediction" else averaged.at
+        bounds = [back(bound) for bound in on_link[1:]]
+        return [averaged.at(on_link[0]), np.minimum(*bounds), np.maximum(*bounds), distance]
+
+    def _outside_ranges(self, block: Block) -> tuple[Array, list[str]]:
+        outside, reasons = np.zeros(block.size, bool), []
+        for request, seen in self.ranges.items():
+            if (beyond := (block[request] < seen.low) | (block[request] > seen.high)).any():
+                column = self.estimates.fit.design.encoding.columns[request]
+                spell = date_text if getattr(column, "is_date", False) else short
+                reasons.append(
+                    f"{request[0]} is outside its fitted range, {spell(seen.low)} to "
+                    f"{spell(seen.high)}"
+                )
+                outside |= beyond
+        return outside, reasons
+
+    def __call__(self, new: Table) -> tuple[dict[str, Array], list[str]]:
+        design, notices = self.estimates.fit.design, list(self.notices)
+        whole, weights = design.encode(new), _new_weights(self.weights, new)
+        found, blocks = np.full((4, new.size), np.nan), list(cut([whole], design.block_rows))
+        for block, values in zip(blocks, map_ordered(lambda b: self._values(b, weights), blocks)):
+            found[:, block[Role.POSITION]] = values
+        extrapolated = np.zeros(new.size, bool)
+        extrapolated[whole[Role.POSITION]], reasons = self._outside_ranges(whole)
+        far = (found[3] > self.farthest * (1 + 1e-6)) & ~np.isclose(found[3], 1, rtol=1e-6)
         if (far & ~extrapolated).any():
             reasons.append("the combination of values is unlike any fitted row")
         extrapolated |= far
-    if (unknown := np.isnan(found[0]) & ~np.isnan(found[3])).any():
-        named = rows_named(new.row_labels(np.flatnonzero(unknown)).tolist())
-        notices.append(
-            Caution(f"No prediction for {named}: it would rest on an aliased coefficient.")
+        if (unknown := np.isnan(found[0]) & ~np.isnan(found[3])).any():
+            named = rows_named(new.row_labels(np.flatnonzero(unknown)).tolist())
+            notices.append(
+                Caution(f"No prediction for {named}: it would rest on an aliased coefficient.")
+            )
+        if reasons:
+            count = counted(int(extrapolated.sum()), "prediction")
+            notices.append(Caution(f"Extrapolation in {count}: {listing(reasons, most=3)}."))
+        records = {"estimate": found[0], "conf_low": found[1], "conf_high": found[2]}
+        return records | {"extrapolated": extrapolated | unknown}, notices
+
+    def lazily(self, new: Table, *, named: bool = False) -> Any:
+        """A lazy table if `new` comes in pieces, with the rows' names if they are wanted."""
+        if not (source := new.streamed(self.columns)):
+            return None
+        passes, dialect = source.passes(map(new.resolve, self.columns)), new.dialect
+
+        def step(piece: Piece) -> Records:
+            table = table_of_piece(piece, dialect)
+            return ({"row": table.index} if named else {}) | self(table)[0]
+
+        if source.is_remote:  # workers must know where their rows start
+            passes.measured()
+        return source.tabulate(
+            passes, step, step(replace(passes.head, frame=passes.head.frame[:0]))
         )
-    if reasons:
-        count = counted(int(extrapolated.sum()), "prediction")
-        notices.append(Caution(f"Extrapolation in {count}: {listing(reasons, most=3)}."))
-    records = {"estimate": found[0], "conf_low": found[1], "conf_high": found[2]}
-    return records | {"extrapolated": extrapolated | unknown}, notices

@@ -1,15 +1,17 @@
 """The expected response, in its own units, as a function of the linear predictor."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from slopewise.errors import SlopewiseError
-from slopewise.fitting.fit import Fit
+from slopewise.fitting.fit import Fit, Rows
 from slopewise.inference.scales import ResponseScale, response_scale
 from slopewise.numerics import Array
 
 _GRID, _RESIDUAL_POINTS = 513, 400
+SMEARED_ROWS = 100_000
 
 
 def _typical_errors(errors: Array) -> Array:
@@ -36,17 +38,20 @@ class ResponseMean:
         scale = response_scale(fit)
         if scale.inverse is None or not fit.traits.projects:
             return cls(fit, scale, np.zeros(1))
-        linear, residual = fit.gather(lambda rows: np.array([rows.linear, rows.unweighted]))
-        plain = cls(fit, scale, _typical_errors(residual))
-        observed, fitted = scale.back(linear + residual), plain.at(linear)
-        if not np.isfinite(fitted).all():
+        plain = cls(fit, scale, _typical_errors(fit.sample(SMEARED_ROWS).unweighted))
+
+        def step(rows: Rows) -> tuple[float, float, Any]:
+            observed = scale.back(rows.linear + rows.unweighted)
+            return observed.sum(), plain.at(rows.linear).sum(), np.count_nonzero(~(observed >= 0))
+
+        observed, fitted, negative = fit.memo.of("smeared sums", lambda: fit.fold(step))
+        if not np.isfinite(fitted):
             raise SlopewiseError(
                 f"{fit.design.response.name} cannot be turned back into a finite mean of "
                 f"{scale.name}: the fit reaches the edge of the transform. Use log({scale.name})."
             )
-        positive = observed.min() >= 0 and fitted.mean() > 0
-        return cls(
-            fit, scale, plain.errors, float(observed.mean() / fitted.mean()) if positive else 1.0
+        return (
+            replace(plain, correction=float(observed / fitted)) if fitted > 0 == negative else plain
         )
 
     @property

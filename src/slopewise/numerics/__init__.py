@@ -5,3 +5,4 @@ from typing import Any
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+STREAM_BLOCK = 4096  # rows that share a random stream

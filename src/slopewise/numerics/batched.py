@@ -37,6 +37,17 @@ def fill_products(out: Array, columns: Array) -> None:
 
 
 @kernel
+def add_products(out: Array, codes: Array, rows: Array) -> None:
+    """Add each row's packed products to the line of its code."""
+    for i in range(len(rows)):
+        row, line = rows[i], out[codes[i]]
+        for j in range(len(row)):
+            own = line[j * (j + 1) // 2 :]
+            for k in range(j + 1):
+                own[k] += row[j] * row[k]
+
+
+@kernel
 def _factor(lower: Array, width: int, weakest: Array, total: Array) -> None:
     """Cholesky in place, with reciprocals on the diagonal: 0 for a pivot that is left out."""
     for j in range(width):

@@ -1,5 +1,6 @@
 """Ordered work on all cores. Results never depend on the number of threads."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -95,6 +96,44 @@ def map_ordered(work: Callable[[Item], Out], items: Iterable[Item]) -> Iterator[
         finally:
             for future in pending:
                 future.cancel()
+
+
+@contextlib.contextmanager
+def serially() -> Iterator[None]:
+    """For a thread of someone else's pool."""
+    before, _worker.busy = getattr(_worker, "busy", False), True
+    try:
+        with serial_blas:
+            yield
+    finally:
+        _worker.busy = before
+
+
+def read_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Fetch each item on another thread while the one before it is in use."""
+    with ThreadPoolExecutor(1, "slopewise-reader") as reader:
+        coming = reader.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = reader.submit(next, items, None)
+            yield item
+
+
+class Memo(dict[Any, Any]):
+    """Results that can be worked out again, and so are not sent to other machines."""
+
+    def of(self, key: Any, make: Callable[[], Out]) -> Out:
+        if key not in self:
+            self[key] = make()
+        return self[key]
+
+
+def merge_all(merge: Callable[[Out, Out], Out], parts: Iterable[Out | None]) -> Any:
+    """Merge the results in order. None stands for no rows."""
+    total = None
+    for part in parts:
+        if part is not None:
+            total = part if total is None else merge(total, part)
+    return total
 
 
 def add(left: Any, right: Any) -> Any:

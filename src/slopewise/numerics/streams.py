@@ -6,10 +6,11 @@ multiply-and-reject method, two from each 64-bit word, so they are exactly unifo
 
 import numpy as np
 
-from slopewise.numerics import Array
+from slopewise.numerics import STREAM_BLOCK, Array
 from slopewise.numerics.compiled import kernel
 
-BLOCK = 4096
+BLOCK = STREAM_BLOCK
+_FAN = 256  # parts that one multinomial draw splits its total among
 _GROUP = 64  # replicates that share a NumPy generator
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 _HALF, _LOW = np.uint64(32), np.uint64(0xFFFFFFFF)
@@ -194,23 +195,56 @@ def generator(seed: int, *keys: int) -> np.random.Generator:
     return np.random.Generator(np.random.PCG64([seed, *keys]))
 
 
-def block_totals(seed: int, replicates: Array, units: int, draws: int) -> Array:
-    """How many of the `draws` fall in each block. With counts inside blocks, a multinomial."""
-    if units <= BLOCK:
-        return np.full((1, len(replicates)), draws)
-    shares = np.diff(np.r_[0:units:BLOCK, units]) / units
-    totals = np.empty((len(shares), len(replicates)), np.int64)
-    for group in np.unique(replicates // _GROUP).tolist():
-        members = replicates // _GROUP == group
-        drawn = generator(seed, group).multinomial(draws, shares, _GROUP)
-        totals[:, members] = drawn[replicates[members] % _GROUP].T
-    return totals
+class BlockTotals:
+    """How many of the `draws` fall in each block. With counts inside blocks, a multinomial.
+
+    Many blocks are split as a tree, so that any one can be had without drawing the others.
+    """
+
+    def __init__(self, seed: int, replicates: Array, units: int, draws: int) -> None:
+        self._seed, self._replicates, self._units, self._draws = seed, replicates, units, draws
+        self._split: dict[tuple[int, int], Array] = {}
+
+    def __call__(self, block: int, size: int = BLOCK) -> Array:
+        """For each replicate, the draws among the units from `block * size` on, `size` of them."""
+        if size >= self._units:
+            return np.full(len(self._replicates), self._draws)
+        parent, wide = block // _FAN, size * _FAN
+        if (totals := self._split.get((wide, parent))) is None:
+            totals = self._drawn(parent, size)
+            if len(self._split) > 5:  # rows come in order, so only the latest are needed again
+                self._split = {}
+            self._split[wide, parent] = totals
+        return totals[block % _FAN]
+
+    def counts(self, which: Array, start: int, stop: int) -> Array:
+        """How often some of the replicates draw each unit from `start` to `stop`."""
+        parts, replicates = [], self._replicates[which]
+        for block in range(start // BLOCK, -(-stop // BLOCK)):
+            parts.append(np.empty((len(which), min(BLOCK, self._units - block * BLOCK))))
+            fill_counts(parts[-1], self._seed, replicates, block, self(block)[which], 0.0, False)
+        return (parts[0] if len(parts) == 1 else np.hstack(parts))[:, start % BLOCK :][
+            :, : stop - start
+        ]
+
+    def _drawn(self, parent: int, size: int) -> Array:
+        wide, replicates = size * _FAN, self._replicates
+        units = min(wide, self._units - parent * wide)
+        shares, key = (
+            np.diff(np.r_[0:units:size, units]) / units,
+            (size, parent) * (units < self._units),
+        )
+        totals = np.empty((len(shares), len(replicates)), np.int64)
+        for group in np.unique(replicates // _GROUP).tolist():
+            whole = BlockTotals(
+                self._seed, group * _GROUP + np.arange(_GROUP), self._units, self._draws
+            )
+            drawn = generator(self._seed, group, *key).multinomial(whole(parent, wide), shares)
+            members = replicates // _GROUP == group
+            totals[:, members] = drawn[replicates[members] % _GROUP].T
+        return totals
 
 
 def unit_counts(seed: int, replicates: Array, units: int, draws: int) -> Array:
     """The counts of all units, as replicates x units."""
-    parts = []
-    for block, totals in enumerate(block_totals(seed, replicates, units, draws)):
-        parts.append(np.empty((len(replicates), min(BLOCK, units - block * BLOCK))))
-        fill_counts(parts[-1], seed, replicates, block, totals, 0.0, False)
-    return parts[0] if len(parts) == 1 else np.hstack(parts)
+    return BlockTotals(seed, replicates, units, draws).counts(np.arange(len(replicates)), 0, units)

@@ -12,7 +12,7 @@ from slopewise.numerics.smoothing import smooth
 from slopewise.sources.columns import Numbers
 from slopewise.sources.table import Request
 
-MOST_POINTS, MOST_PANELS, _MOST_LEVELS, _EXTREMES = 3_000, 24, 20, 10
+MOST_POINTS, MOST_PANELS, _MOST_LEVELS = 3_000, 24, 20
 
 
 @dataclass(frozen=True)
@@ -25,17 +25,17 @@ class Shown:
     def of(cls, fit: Fit, most: int = MOST_POINTS) -> "Shown":
         if fit.n <= most:
             return cls(fit, fit.sample(most), np.ones(fit.n, bool))
-        sizes = fit.gather(lambda rows: np.array([np.abs(rows.residual), rows.leverage]))
+        fit.design.sample(most)  # its one pass serves later plots too
         sample = fit.design.sampled_rows(most)
-        chosen = np.union1d(sample, np.argpartition(-sizes, _EXTREMES, axis=1)[:, :_EXTREMES])
+        chosen = np.unique(np.concatenate([sample, *(largest.rows for largest in fit.extremes())]))
         return cls(fit, fit.rows_of(fit.design.take(chosen)), np.isin(chosen, sample))
 
     def caption(self, text: str) -> str:
         if self.random.all() and len(self.random) == self.fit.n:
             return text
         return (
-            f"{text} Shown: a random {self.random.sum():,} of {self.fit.n:,} rows, and the most "
-            "extreme."
+            f"{text} Shown: a fixed random {self.random.sum():,} of {self.fit.n:,} rows, and the "
+            "most extreme."
         )
 
     def trend(
@@ -66,6 +66,11 @@ class Shown:
             title=title,
             categories=[levels[k] for k in kept],
         )
+
+
+def sample_words(fit: Fit, most: int) -> str:
+    """The end of a caption, if the picture has only a sample of the rows."""
+    return f" It shows a fixed random {most:,} of {fit.n:,} rows." * (fit.n > most)
 
 
 def as_axis(values: Array, name: str, is_date: bool) -> tuple[Array, str]:

@@ -94,7 +94,11 @@ def _landmarks(x: Array) -> list[float]:
 
 
 def _values(design: Design, request: Request) -> Array:
-    return design.whole(request)[:: max(1, design.n // 50_000)]
+    x = design.sample(50_000)[request]
+    if len(x) == design.n:
+        return x
+    seen = design.tally(request)  # a rare value may be in no sampled row
+    return np.r_[x, seen.low, seen.high]
 
 
 def _own_comparisons(namer: Namer, request: Request) -> Iterator[Comparison]:

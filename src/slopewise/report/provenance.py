@@ -20,12 +20,11 @@ from slopewise.resampling.side_by_side import Inference
 
 
 def fingerprint(design: Design) -> str:
-    """SHA-256 of the values that were fitted, whatever file or library held them."""
-    digest = hashlib.sha256()
-    for request, column in sorted(design.encoding.columns.items()):
-        digest.update(repr((request[0], tuple(getattr(column, "levels", ())))).encode())
-        digest.update(np.ascontiguousarray(design.whole(request), "<f8").data)
-    return digest.hexdigest()[:16]
+    """A hash of the values that were fitted, whatever file or library held them."""
+    columns = sorted(design.encoding.columns.items())
+    names = [(request[0], tuple(getattr(column, "levels", ()))) for request, column in columns]
+    values = design.digest([request for request, _ in columns])
+    return hashlib.sha256(repr((names, values)).encode()).hexdigest()[:16]
 
 
 def _fit_options(estimates: Estimates) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from slopewise.design.blocks import Role
+from slopewise.design.naming import positions_of, row_names
 from slopewise.diagnostics.findings import Study
-from slopewise.diagnostics.measures import positions_of, row_names
 from slopewise.document import formats
 from slopewise.document.blocks import Bullets, Document, Section
 from slopewise.errors import SlopewiseError, listing, quoted, suggestion
@@ -98,7 +98,7 @@ def intercept_sentences(estimates: Estimates, namer: Namer) -> list[str]:
         return []
     numbers = [v for v in design.variables if not v.levels]
     if outside := [
-        v.name for v in numbers if not design.whole(v.name).min() <= 0 <= design.whole(v.name).max()
+        v.name for v in numbers if not design.tally(v.name).low <= 0 <= design.tally(v.name).high
     ]:
         return [
             "The intercept only anchors the fit: 0 lies outside the data for "
@@ -166,16 +166,16 @@ def adjustment_sentences(estimates: Estimates, namer: Namer) -> list[str]:
 
 def row_sentences(estimates: Estimates, namer: Namer, row: Any) -> list[str]:
     fit, label = estimates.fit, namer.study.label
-    kept = np.flatnonzero(
-        np.isin(fit.design.whole(Role.POSITION), positions_of(fit.design.table, row, label))
-    )[:20]
+    kept = fit.design.rows_at(positions_of(fit.design.table, row, label))[:20]
     if not len(kept):
         raise SlopewiseError(
             f"The row {quoted(row)} was not fitted, so it has no residual. Name another."
         )
     rows, name, sentences = fit.rows_of(fit.design.take(kept)), fit.design.response.name, []
     for who, observed, fitted in zip(
-        row_names(fit, kept, label), rows.block[Role.RESPONSE], fit.estimator.mean(rows.linear)
+        row_names(fit.design, kept, label),
+        rows.block[Role.RESPONSE],
+        fit.estimator.mean(rows.linear),
     ):
         who = who if label else f"row {who}"
         if fit.traits.target == "probability":

@@ -14,6 +14,7 @@ from slopewise.errors import Caution, SlopewiseError, choose, listing, proportio
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array, streams
 from slopewise.numerics.distributions import ALTERNATIVES, ratio
+from slopewise.numerics.parallel import Memo
 from slopewise.resampling import intervals, quantities
 from slopewise.resampling.engine import Scheme, checked_reps, checked_seed, run, share_error
 from slopewise.resampling.histograms import draws_panel
@@ -47,7 +48,7 @@ class Bootstrap(Result):
     quantities: Quantities
     deviations: Array  # quantities x replicates
     notices: tuple[str, ...] = ()
-    _memo: dict[Any, Any] = field(default_factory=dict, init=False)
+    _memo: Memo = field(default_factory=Memo, init=False)
 
     @property
     def library(self) -> Library:  # type: ignore[override]
@@ -95,12 +96,12 @@ class Bootstrap(Result):
             observed = self.scheme.observed_variances(units)
             floor = 1e-16 * observed[:, None] + 1e-300  # a resample can be fitted exactly
             unseen = (self.unseen * self.estimates.fit.dispersion)[:, None]
+            normal = streams.generator(self.seed, 0, 2).standard_normal(self.reps * unseen.any())
 
             def work(batch: Array) -> Array:
                 moved = ratio(self.deviations[:, batch], lengths[:, None])
                 if unseen.any():  # add what resampling cannot vary, as a normal error
-                    random = streams.generator(self.seed, int(batch[0]), 2)
-                    moved = moved + np.sqrt(unseen) * random.standard_normal(len(batch))
+                    moved = moved + np.sqrt(unseen) * normal[batch]
                 variances = np.maximum(self.scheme.variances(batch, units), floor)
                 return moved / np.sqrt(variances + unseen)
 

@@ -9,8 +9,9 @@ import numpy as np
 from slopewise.covariance.base import unit_rows
 from slopewise.covariance.choice import dependence
 from slopewise.covariance.rowwise import inflation
-from slopewise.covariance.serial import periods
+from slopewise.covariance.serial import Periods
 from slopewise.design.blocks import Role
+from slopewise.design.design import cluster_codes
 from slopewise.document import formats
 from slopewise.document.blocks import Bullets, Column, Document, Table
 from slopewise.document.charts import Chart, Intervals, Panel, Rule
@@ -118,7 +119,7 @@ def _closed_form(
 ) -> dict[str, Array]:
     """With the design fixed, every HC variance is one more weighted sum of squared residuals."""
     fit, spread = estimates.fit, variance_function(estimates.fit)
-    sd = fit.gather(lambda rows: spread.sd(rows.block)) / error_scale(fit)
+    sd = fit.design.gather(1, lambda block: [spread.sd(block)])[0] / error_scale(fit)
     world = Residuals(fit, seed, spread.shape - spread.shape.mean(), sd)
     units, robust = unit_rows(fit.directions[fit.kept]), [m for m in methods if m != "classical"]
     borrowed = estimates.using("HC2").covariance.borrowed(units)[:, None]
@@ -154,7 +155,7 @@ def _dependent(fit: Fit, errors: Array, shape: Array) -> tuple[Simulate, str]:
         codes = fit.design.whole(Role.CLUSTER)
         sizes, totals = np.bincount(codes), np.bincount(codes, errors)
         # Fitting soaks up part of what a cluster shares; the sums of z say how much.
-        lengths = fit.sums_by(codes, lambda rows: rows.z)
+        lengths = fit.sums_by(len(sizes), cluster_codes, lambda rows: rows.z)
         pairs = sizes @ (sizes - 1) - (column_dots(lengths, lengths) @ sizes - fit.rank)
         share = float(
             np.clip((totals @ totals - errors @ errors) / max(pairs, 1) / errors.var(), 0, 0.95)
@@ -168,7 +169,8 @@ def _dependent(fit: Fit, errors: Array, shape: Array) -> tuple[Simulate, str]:
         )
     from scipy.signal import lfilter  # slow to import
 
-    places, count = periods(fit)
+    periods = Periods.of(fit)
+    places, count = periods(fit.design.head(n)), len(periods)
     series = np.bincount(places, errors) / np.bincount(places)
     rho = float(series[1:] @ series[:-1] / (series @ series))
     rho = float(np.clip(rho + (1 + 3 * rho) * fit.rank / count, -0.95, 0.97))
@@ -183,7 +185,7 @@ def _dependent(fit: Fit, errors: Array, shape: Array) -> tuple[Simulate, str]:
 
 def _world(fit: Fit) -> tuple[Simulate, str]:
     """A way to draw new responses for which the fitted coefficients are the truth."""
-    linear, residual = fit.gather(lambda rows: np.array([rows.linear, rows.residual]))
+    linear, residual = fit.gather(2, lambda rows: [rows.linear, rows.residual])
     if not fit.traits.has_errors:
         normal = normal_quantile((np.arange(4096) + 0.5) / 4096)
         errors, words = _dependent(fit, residual, normal)
@@ -192,7 +194,7 @@ def _world(fit: Fit) -> tuple[Simulate, str]:
             float
         ), f"the fitted probabilities{words}"
     spread = variance_function(fit)
-    sd = fit.gather(lambda rows: spread.sd(rows.block))
+    sd = fit.design.gather(1, lambda block: [spread.sd(block)])[0]
     errors, words = _dependent(fit, residual / sd, spread.shape - spread.shape.mean())
     if fit.design.specification.weights:
         sd = sd / np.sqrt(fit.design.whole(Role.WEIGHTS))
@@ -275,6 +277,11 @@ def calibrate(
         raise SlopewiseError(
             "The fit is perfect, so there are no errors to simulate from. Check the formula."
         )
+    fit.design.hold(
+        "Simulating new responses",
+        "At this size, tidy() can be taken at its word; or calibrate a random sample.",
+        8,
+    )
     known = [*fit.traits.standard_errors, *_BOOTSTRAPS]
     chosen = (
         _default_methods(estimates)

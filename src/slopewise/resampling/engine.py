@@ -1,24 +1,22 @@
 """Running replicates in batches, on all cores, in bounded memory."""
 
-import contextlib
 import secrets
-import sys
-import time
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
 
+from slopewise.design.blocks import Block
 from slopewise.errors import SlopewiseError, whole_number
-from slopewise.fitting.fit import Fit
-from slopewise.numerics import Array
+from slopewise.fitting.fit import Fit, Rows
+from slopewise.numerics import STREAM_BLOCK, Array
 from slopewise.numerics.parallel import map_ordered, spans
+from slopewise.numerics.progress import progress
 
 DEFAULT_REPS = 9_999
 MAX_REPS = 10_000_000
 _MAX_DRAWS = 200_000_000
-_MAX_VALUES = 400_000_000
-_QUIET_SECONDS = 1.0
+_PASS_VALUES = 1_000_000
 _TIE = 1e-9
 
 
@@ -60,14 +58,6 @@ def checked_reps(reps: object, width: int) -> int:
     return count
 
 
-def require_memory(fit: Fit, values: int) -> None:
-    if values > _MAX_VALUES:
-        raise SlopewiseError(
-            f"Resampling {fit.n:,} rows in this way needs about {values * 8 / 1e9:.0f} GB. At this "
-            "size tidy() and test() give the same answer; or use fewer coefficients."
-        )
-
-
 def affordable_reps(work_each: float, budget: float) -> int:
     """The usual number of replicates, or the most that fit the budget, which may be none."""
     return next(
@@ -81,31 +71,40 @@ def batch_size(values_each: int, room: int = 250_000, fewest: int = 1) -> int:
     return min(size - size % 64 if size >= 64 else size, 4_096)
 
 
-@contextlib.contextmanager
-def _progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """A bar on standard error, once a run has proved long and someone is watching."""
-    started = time.monotonic()
-    bars: list[Any] = []
-    watched = (sys.stderr is not None and sys.stderr.isatty()) or "ipykernel" in sys.modules
-    with contextlib.ExitStack() as stack:
+def for_one_pass(fit: Fit, batch: int, values_each: int) -> int:
+    """Reading a source again is dear, so a pass over one serves many batches."""
+    return batch * max(1, _PASS_VALUES // (batch * values_each)) if fit.design.streams else batch
 
-        def update(done: int) -> None:
-            if (
-                not bars
-                and watched
-                and done < total
-                and time.monotonic() - started > _QUIET_SECONDS
-            ):
-                from rich.console import Console  # slow to import
-                from rich.markup import escape
-                from rich.progress import Progress
 
-                bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
-                bars.append((bar, bar.add_task(escape(label), total=total)))
-            for bar, task in bars:
-                bar.update(task, completed=done)
+def fold_batches(
+    fit: Fit, replicates: Array, batch: int, step: Callable[[Rows, slice], Array]
+) -> Array:
+    """Add up `step` over the rows, for each batch of the replicates."""
+    parts = spans(len(replicates), batch)
 
-        yield update
+    def each_batch(rows: Rows) -> Array:
+        rows = on_whole_streams(rows, fit.n)
+        return (
+            step(rows, parts[0]) if len(parts) == 1 else np.hstack([step(rows, p) for p in parts])
+        )
+
+    return fit.fold(each_batch)
+
+
+def on_whole_streams(rows: Rows, n: int) -> Rows:
+    """A worker's rows can begin or end inside a random stream's block. Zeros fill out the rest."""
+    start, stop = rows.place.start, rows.place.stop
+    ends = start % STREAM_BLOCK, min(-stop % STREAM_BLOCK, n - stop)
+    if not any(ends):
+        return rows
+    block = Block({}, slice(0, rows.block.size + sum(ends)), start - ends[0])
+    lines = (np.pad(line, ends) for line in (rows.linear, rows.residual, rows.leverage))
+    return Rows(block, np.pad(rows.z, ((0, 0), ends)), *lines, None)  # type: ignore[call-arg, arg-type]
+
+
+def stream_blocks(rows: Rows) -> Iterator[tuple[int, slice]]:
+    """The random streams' blocks within these rows: their numbers and their places."""
+    return enumerate(spans(rows.block.size, STREAM_BLOCK), rows.block.start // STREAM_BLOCK)
 
 
 def run(
@@ -122,12 +121,14 @@ def run(
     Threads take batches or, if `work` folds over a `fit` of many blocks, the blocks.
     """
     parts = spans(reps, batch)
-    serial = serial or (fit is not None and fit.n > 4 * fit.design.block_rows)
+    serial = serial or (
+        fit is not None and (fit.design.streams or fit.n > 4 * fit.design.block_rows)
+    )
     results = (map if serial else map_ordered)(
         lambda part: work(np.arange(part.start, part.stop)), parts
     )
     out = np.empty(0)
-    with _progress(label, reps) as update:
+    with progress(label, reps) as update:
         for result, part in zip(results, parts):
             if part.start == 0:
                 out = np.empty((*result.shape[:-1], reps))

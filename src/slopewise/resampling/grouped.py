@@ -1,23 +1,25 @@
 """Bootstraps that draw groups of rows: clusters, or moving blocks of time."""
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.covariance.clustered import cluster_count
-from slopewise.covariance.serial import periods
-from slopewise.design.blocks import Role
-from slopewise.errors import SlopewiseError, whole_number
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.covariance.clustered import products_by
+from slopewise.covariance.serial import Periods
+from slopewise.design.blocks import Block
+from slopewise.design.design import cluster_codes
+from slopewise.errors import whole_number
+from slopewise.fitting.fit import Fit
 from slopewise.numerics import Array, batched, streams
 from slopewise.numerics.factorisation import row_dots
+from slopewise.numerics.memory import require_memory
 from slopewise.numerics.parallel import spans
 from slopewise.resampling.engine import batch_size
 from slopewise.resampling.pairs import explained_share, residual_scale
 
-_MAX_VALUES = 200_000_000
 _MOST_STARTS = 4_096
 
 
@@ -26,7 +28,7 @@ class Grouping:
     """Rows fall in segments, and a unit is `length` segments in a row, round a circle."""
 
     label: str
-    segment_of_row: Array
+    segment_of: Callable[[Block], Array]
     segments: int
     length: int = 1
 
@@ -50,16 +52,49 @@ class Grouping:
         return totals[..., self.length :] - totals[..., : -self.length]
 
 
+@dataclass(frozen=True, eq=False)
+class RowCounts:
+    """How often each row is drawn, by itself or with its group, in a batch of replicates."""
+
+    fit: Fit
+    seed: int
+    replicates: Array
+    grouping: Grouping | None
+
+    @functools.cached_property
+    def of_units(self) -> Array:
+        assert self.grouping
+        return streams.unit_counts(
+            self.seed, self.replicates, self.grouping.segments, self.grouping.draws
+        )
+
+    @functools.cached_property
+    def _of_segments(self) -> Array:
+        assert self.grouping
+        return np.roll(self.grouping.over_units(self.of_units), self.grouping.length - 1, axis=1)
+
+    @functools.cached_property
+    def _totals(self) -> streams.BlockTotals:
+        return streams.BlockTotals(self.seed, self.replicates, self.fit.n, self.fit.n)
+
+    def of_rows(self, block: Block, which: Array) -> Array:
+        """For some of the replicates, as replicates x rows."""
+        if self.grouping:
+            return self._of_segments[which].take(self.grouping.segment_of(block), axis=1)
+        return self._totals.counts(which, block.start, block.start + block.size)
+
+
 def clusters(fit: Fit) -> Grouping:
     label = f"bootstrap of whole clusters of {fit.design.specification.cluster}"
-    return Grouping(label, fit.design.whole(Role.CLUSTER), cluster_count(fit))
+    return Grouping(label, cluster_codes, fit.design.clusters)
 
 
 def moving_blocks(fit: Fit, length: int | None) -> Grouping:
     """Without `length`, Carlstein's rule for first-order dependence in the scores."""
-    places, count = periods(fit)
+    periods = Periods.of(fit)
+    count = len(periods)
     if length is None:
-        scores = fit.sums_by(places, lambda rows: rows.z * rows.residual)
+        scores = periods.scores(fit)
         lagged = row_dots(scores[:, 1:], scores[:, :-1]) / np.maximum(
             row_dots(scores, scores), 1e-300
         )
@@ -74,7 +109,11 @@ def moving_blocks(fit: Fit, length: int | None) -> Grouping:
         f"moving-block bootstrap, blocks of {length * stride} in order of "
         f"{fit.design.specification.time}"
     )
-    return Grouping(label, places * segments // count, segments, length)
+    return Grouping(label, functools.partial(_segments, periods, segments), segments, length)
+
+
+def _segments(periods: Periods, count: int, block: Block) -> Array:
+    return periods(block) * count // len(periods)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,19 +126,15 @@ class Groups:
     @classmethod
     def of(cls, fit: Fit, seed: int, grouping: Grouping) -> "Groups":
         size = batched.packed_size(fit.rank + 1)
-        if size * grouping.segments > _MAX_VALUES:
-            raise SlopewiseError(
-                f"Drawing {grouping.segments:,} groups for {fit.rank:,} coefficients needs too "
-                "much memory. Use method='wild_cluster', or fewer terms."
-            )
-
-        def lines(rows: Rows) -> Iterator[Array]:
-            columns = [*rows.z, rows.residual / residual_scale(fit)]
-            return (left * right for j, left in enumerate(columns) for right in columns[: j + 1])
-
-        return cls(
-            fit, seed, grouping, grouping.over_units(fit.sums_by(grouping.segment_of_row, lines))
+        require_memory(
+            3 * size * grouping.segments,
+            f"Drawing {grouping.segments:,} groups for {fit.rank:,} coefficients",
+            "Use fewer terms, or tidy(), which with so many groups gives the same.",
         )
+        products = np.ascontiguousarray(products_by(fit, grouping.segments, grouping.segment_of).T)
+        products[-fit.rank - 1 :] /= residual_scale(fit)
+        products[-1] /= residual_scale(fit)
+        return cls(fit, seed, grouping, grouping.over_units(products))
 
     @property
     def label(self) -> str:

@@ -13,7 +13,7 @@ from slopewise.numerics import Array, batched, streams
 from slopewise.numerics.distributions import ratio
 from slopewise.numerics.factorisation import column_dots, dots, orthonormal, row_dots
 from slopewise.resampling.arrangements import Arrangements
-from slopewise.resampling.engine import batch_size, require_memory
+from slopewise.resampling.engine import batch_size
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def _tested_directions(fit: Fit, columns: Array, name: str) -> Array:
 
 
 def design_traits(fit: Fit) -> Array:
-    block = fit.design.all_rows()
+    block = fit.design.head(fit.n)
     return np.vstack(
         [fit.design.matrix(block), *([] if block.weights is None else [block.weights])]
     ).T
@@ -66,7 +66,6 @@ class FreedmanLane:
 
     @classmethod
     def of(cls, fit: Fit, arrangements: Arrangements) -> "FreedmanLane":
-        require_memory(fit, fit.n * fit.rank)
         return cls(fit, arrangements, *fit.whole())
 
     def null(self, tested: Array, name: str) -> Null:
@@ -114,9 +113,8 @@ class Scores:
     @classmethod
     def of(cls, fit: Fit, columns: Array, name: str) -> "Scores":
         _tested_directions(fit, columns, name)
-        require_memory(fit, 3 * fit.n * len(fit.coefficients))
         kept = columns[~fit.basis.aliased[columns]]
-        block = fit.design.all_rows()
+        block = fit.design.head(fit.n)
         x = fit.design.matrix(block)
         others = np.setdiff1d(fit.kept, kept)
         if 0 in others:

@@ -15,18 +15,12 @@ import numpy as np
 from slopewise.covariance.base import Covariance
 from slopewise.fitting.fit import Fit, Rows
 from slopewise.numerics import Array, batched, streams
-from slopewise.numerics.parallel import spans
-from slopewise.resampling.engine import batch_size
+from slopewise.numerics.parallel import Memo, spans
+from slopewise.resampling.engine import batch_size, fold_batches, for_one_pass, stream_blocks
 
 _WEAK_PIVOT = 0.1
 _TILE_VALUES = 1_000_000
 _KEPT_VALUES = 8_000_000
-
-
-def stream_blocks(rows: Rows) -> Iterator[tuple[int, slice]]:
-    """The random streams' blocks within these rows: their numbers and their places."""
-    first = rows.block.start // streams.BLOCK
-    return enumerate(spans(rows.block.size, streams.BLOCK), first)
 
 
 def residual_scale(fit: Fit) -> float:
@@ -51,7 +45,7 @@ class Pairs:
     seed: int
     robust: Covariance
     label: str = "pairs bootstrap"
-    _kept: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    _kept: Memo = field(default_factory=Memo, init=False, repr=False)
 
     @property
     def _size(self) -> int:
@@ -59,6 +53,10 @@ class Pairs:
 
     @property
     def batch(self) -> int:
+        return for_one_pass(self.fit, self._at_once, self._size)
+
+    @property
+    def _at_once(self) -> int:
         # Large batches share the cost of making the rows' products; small ones stay in cache.
         fewest = 64 if self.fit.n <= streams.BLOCK else 128
         by_rows = batch_size(
@@ -73,7 +71,7 @@ class Pairs:
         """Single, unless most resamples would be redone or the variances are very uneven."""
         variances = np.linalg.eigvalsh(self.robust.matrix)
         even = variances[0] > 0.004 * variances[-1]
-        steady = self.fit.fold(lambda rows: rows.leverage.max(), max) < 1 - _WEAK_PIVOT
+        steady = self.fit.extremes()[1].values[0] < 1 - _WEAK_PIVOT
         return np.float32 if even and steady and self.fit.n >= 12 * self.fit.rank else np.float64
 
     def _columns(self, rows: Rows, part: slice, precision: Any) -> Array:
@@ -98,32 +96,26 @@ class Pairs:
 
     def _sums(self, replicates: Array, precision: Any, coefficients: Array | None = None) -> Array:
         """The rows' products weighted by counts - 1 or, given a fit, by counts x residual^2."""
-        totals = streams.block_totals(self.seed, replicates, self.fit.n, self.fit.n)
+        totals = streams.BlockTotals(self.seed, replicates, self.fit.n, self.fit.n)
         if coefficients is not None:
             to_residual = np.vstack([-coefficients, np.ones(len(replicates))]).T.astype(precision)
 
-        def step(rows: Rows) -> Array:
-            total = np.zeros((self._size, len(replicates)))
+        def step(rows: Rows, batch: slice) -> Array:
+            own = replicates[batch]
+            total = np.zeros((self._size, len(own)))
             for block, part in stream_blocks(rows):
                 if coefficients is None:
-                    weights = np.empty((len(replicates), part.stop - part.start), precision)
+                    weights = np.empty((len(own), part.stop - part.start), precision)
                 else:
                     inflate = (rows.slack[part] ** -0.5).astype(precision)
-                    weights = to_residual @ (self._columns(rows, part, precision) * inflate)
-                streams.fill_counts(
-                    weights,
-                    self.seed,
-                    replicates,
-                    block,
-                    totals[block],
-                    1.0,
-                    coefficients is not None,
-                )
+                    weights = to_residual[batch] @ (self._columns(rows, part, precision) * inflate)
+                draws, squared = totals(block)[batch], coefficients is not None
+                streams.fill_counts(weights, self.seed, own, block, draws, 1.0, squared)
                 for tile, products in self._tiles(rows, block, part, precision):
                     total += products @ weights[:, tile].T
             return total
 
-        return self.fit.fold(step)
+        return fold_batches(self.fit, replicates, self._at_once, step)
 
     def _products(self, replicates: Array, precision: Any) -> Array:
         products = self._sums(replicates, precision)

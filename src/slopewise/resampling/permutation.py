@@ -194,6 +194,9 @@ def permutation_test(
 ) -> PermutationTest:
     hypotheses, seed = _hypotheses(fit, terms), checked_seed(seed)
     alternative = choose("alternative", alternative, ALTERNATIVES)
+    fit.design.hold(
+        "A permutation test", "Use test(), or bootstrap(), which streams.", 4 * fit.rank + 8
+    )
     nulls = _nulls(fit, hypotheses, seed, checked_reps(reps, len(hypotheses)), _strata(fit, within))
     if alternative != "two-sided" and any(null.df > 1 for null in nulls):
         raise SlopewiseError(

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from slopewise.design.blocks import Role
+from slopewise.design.design import cluster_codes
 from slopewise.errors import SlopewiseError, quoted
 from slopewise.fitting.fit import Fit, Rows
 from slopewise.inference.hypotheses import parse_hypothesis, usable_contrasts
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import ratio
+from slopewise.numerics.factorisation import row_dots
 from slopewise.sources.files import open_table
 
 
@@ -31,18 +33,22 @@ class Quantities:
         """BCa's skewness term, from the jackknife. Symmetric errors make it 0."""
         if method not in ("pairs", "cluster"):
             return np.zeros(len(self.names))
-        influence = fit.gather(
-            self.influence
-            or (lambda rows: (self.directions @ rows.z) * (rows.residual / rows.slack))
+        influence = self.influence or (
+            lambda rows: self.directions @ rows.z * (rows.residual / rows.slack)
         )
         if method == "cluster":
-            influence = np.array(
-                [np.bincount(fit.design.whole(Role.CLUSTER), row) for row in influence]
-            )
-        influence = ratio(
-            influence - influence.mean(axis=1, keepdims=True), influence.std(axis=1, keepdims=True)
-        )
-        return np.nan_to_num((influence**3).mean(axis=1) / (6 * influence.shape[1] ** 0.5))
+            count = fit.design.clusters
+            sums = _power_sums(fit.sums_by(count, cluster_codes, influence))
+        else:
+            count, sums = fit.n, fit.fold(lambda rows: _power_sums(influence(rows)))
+        mean, square, cube = sums / count  # the mean is near 0, so nothing cancels
+        skewness = ratio(cube - 3 * mean * square + 2 * mean**3, np.abs(square - mean**2) ** 1.5)
+        return np.nan_to_num(skewness / (6 * count**0.5), posinf=0, neginf=0)
+
+
+def _power_sums(values: Array) -> Array:
+    squares = values * values
+    return np.array([values.sum(axis=1), squares.sum(axis=1), row_dots(squares, values)])
 
 
 def coefficients(fit: Fit) -> Quantities:

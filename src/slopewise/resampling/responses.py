@@ -10,8 +10,7 @@ import numpy as np
 from slopewise.covariance.base import Covariance
 from slopewise.fitting.fit import FULL_LEVERAGE, Fit, Rows
 from slopewise.numerics import Array, streams
-from slopewise.resampling.engine import batch_size
-from slopewise.resampling.pairs import stream_blocks
+from slopewise.resampling.engine import batch_size, fold_batches, for_one_pass, stream_blocks
 
 
 def error_scale(fit: Fit) -> float:
@@ -31,6 +30,10 @@ class NewErrors(ABC):
 
     @property
     def batch(self) -> int:
+        return for_one_pass(self.fit, self._at_once, self.fit.rank)
+
+    @property
+    def _at_once(self) -> int:
         fewest = 32 if self.fit.n <= streams.BLOCK else 64 if self.fit.n < 60_000 else 256
         return batch_size(min(self.fit.n, streams.BLOCK), 300_000, fewest)
 
@@ -41,19 +44,21 @@ class NewErrors(ABC):
         # Each sum is on its own scale, so single precision is ample, except where a refit cancels.
         precision: Any = np.float32 if self.fit.n >= 20 * self.fit.rank else np.float64
 
-        def step(rows: Rows) -> Array:
-            table = weights(rows).astype(precision)
-            total = np.zeros((len(table), len(replicates)))
+        def step(rows: Rows, batch: slice) -> Array:
+            table, own = weights(rows).astype(precision), replicates[batch]
+            total = np.zeros((len(table), len(own)))
             for block, part in stream_blocks(rows):
-                errors = np.empty((len(replicates), part.stop - part.start), precision)
-                self.fill(errors, replicates, block, rows, part)
+                errors = np.empty((len(own), part.stop - part.start), precision)
+                self.fill(errors, own, block, rows, part)
                 if refit is not None:
-                    errors -= refit.T.astype(precision) @ rows.z[:, part].astype(precision)
+                    errors -= refit[:, batch].T.astype(precision) @ rows.z[:, part].astype(
+                        precision
+                    )
                     errors *= errors
                 total += table[:, part] @ errors.T
             return total
 
-        return self.fit.fold(step)
+        return fold_batches(self.fit, replicates, self._at_once, step)
 
     def deviations(self, replicates: Array, units: Array) -> Array:
         return self._weighted_sums(replicates, lambda rows: units @ rows.z) * error_scale(self.fit)
@@ -77,9 +82,11 @@ class Residuals(NewErrors):
 
     @classmethod
     def of(cls, fit: Fit, seed: int) -> "Residuals":
-        pool = fit.gather(
-            lambda rows: (rows.residual / np.sqrt(rows.slack))[rows.leverage < FULL_LEVERAGE]
+        fit.design.hold("The residual bootstrap", "Use method='wild' or 'pairs', which stream.", 4)
+        adjusted, leverage = fit.gather(
+            2, lambda rows: [rows.residual / np.sqrt(rows.slack), rows.leverage]
         )
+        pool = adjusted[leverage < FULL_LEVERAGE]
         return cls(fit, seed, (pool - pool.mean()) / error_scale(fit))
 
     def fill(self, out: Array, replicates: Array, block: int, rows: Rows, part: slice) -> None:

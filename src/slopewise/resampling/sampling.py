@@ -157,7 +157,9 @@ def sampling_distribution(
     ]
     reps, apart = checked_reps(reps, len(fit.coefficients) * len(wanted)), scheme == "separate"
     table = np.ascontiguousarray(
-        fit.gather(lambda rows: np.vstack([rows.z, rows.residual + apart * fit.effects @ rows.z])).T
+        fit.gather(
+            fit.rank + 1, lambda rows: [*rows.z, rows.residual + apart * fit.effects @ rows.z]
+        ).T
     )
     classical = np.linalg.norm(fit.directions, axis=1) * np.sqrt(fit.deviance)
     robust = np.sqrt(heteroskedastic(fit, "HC0").variances(fit.directions) * fit.n)

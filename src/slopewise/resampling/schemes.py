@@ -4,15 +4,15 @@ import numpy as np
 
 from slopewise.covariance.base import Borrowing
 from slopewise.covariance.choice import dependence
-from slopewise.covariance.clustered import cluster_count
 from slopewise.covariance.rowwise import borrowing_for, exact_rows
 from slopewise.errors import SlopewiseError, choose, listing, quoted
 from slopewise.fitting.fit import Fit
 from slopewise.inference.estimates import Estimates
 from slopewise.resampling.engine import Scheme
 from slopewise.resampling.grouped import Groups, clusters, moving_blocks
+from slopewise.resampling.logistic_refits import LogisticRefits
 from slopewise.resampling.pairs import Pairs
-from slopewise.resampling.refits import refitting
+from slopewise.resampling.quantile_refits import QuantileRefits
 from slopewise.resampling.responses import NormalErrors, Residuals, Wild
 from slopewise.resampling.wild_sums import WildUnits
 
@@ -78,8 +78,16 @@ def scheme_for(
         raise SlopewiseError("weights= chooses the wild bootstrap's weights. Add method='wild'.")
     if block_length is not None and method != "block":
         raise SlopewiseError("block_length= is for method='block', which needs a model with time=.")
+    grouping = None
+    if method in ("cluster", "block"):
+        grouping = clusters(fit) if method == "cluster" else moving_blocks(fit, block_length)
     if not fit.traits.projects:
-        return refitting(estimates, method, seed, block_length)
+        label = grouping.label if grouping else f"{method} bootstrap"
+        if fit.traits.target == "quantile":
+            return QuantileRefits.of(fit, seed, label, grouping)
+        return LogisticRefits.of(fit, seed, label, grouping, method == "parametric")
+    if grouping:
+        return Groups.of(fit, seed, grouping)
     match method:
         case "pairs":
             return Pairs(fit, seed, estimates.using("HC2").covariance)
@@ -89,12 +97,8 @@ def scheme_for(
             return NormalErrors(fit, seed)
         case "wild":
             return Wild(fit, seed, estimates.using("HC2").covariance, _uses_webb(weights, fit.n))
-        case "wild_cluster":
-            webb = _uses_webb(weights, cluster_count(fit))
-            return WildUnits.of_clusters(fit, seed, estimates.using("CR2").covariance, webb)
-    return Groups.of(
-        fit, seed, clusters(fit) if method == "cluster" else moving_blocks(fit, block_length)
-    )
+    webb = _uses_webb(weights, fit.design.clusters)
+    return WildUnits.of_clusters(fit, seed, estimates.using("CR2").covariance, webb)
 
 
 def pinned_directions(estimates: Estimates, method: str) -> Borrowing:

@@ -1,5 +1,7 @@
 """Theory and simulation for each term in one table, and whether they agree."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +11,7 @@ from slopewise.covariance.choice import dependence
 from slopewise.document import formats
 from slopewise.document.blocks import Block, Bullets, Callout, Column, Document, Paragraph, Table
 from slopewise.document.charts import Chart, Intervals, Panel, Rule
-from slopewise.errors import listing
+from slopewise.errors import TooLarge, listing
 from slopewise.fitting.fit import Fit
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array
@@ -287,6 +289,14 @@ def robust_estimates(estimates: Estimates) -> Estimates:
     )
 
 
+@contextlib.contextmanager
+def _unless_too_large(notices: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except TooLarge as error:
+        notices.append(f"One method was left out. {error}")
+
+
 def side_by_side(estimates: Estimates, reps: int | None, seed: Any) -> Inference:
     """Without `reps`, a large job gets fewer replicates, so that it takes seconds."""
     fit, seed = estimates.fit, checked_seed(seed)
@@ -294,18 +304,20 @@ def side_by_side(estimates: Estimates, reps: int | None, seed: Any) -> Inference
         "classical": _theory(estimates.using("classical")),
         "robust": _theory(robust_estimates(estimates)),
     }
-    notices, resampled = [], None
+    notices, resampled = list[str](), None
     cost = fit.n * fit.traits.refit_cost
     drawn = reps or affordable_reps(cost * (fit.rank**2 + 100), 1.2e11)
     if drawn:
-        resampled = bootstrap(estimates, None, drawn, seed)
-        answers["bootstrap"] = _simulated(resampled)
-        notices += [*resampled.notices, *resampled.summary()[1]]
+        with _unless_too_large(notices):
+            resampled = bootstrap(estimates, None, drawn, seed)
+            answers["bootstrap"] = _simulated(resampled)
+            notices += [*resampled.notices, *resampled.summary()[1]]
     permuted = reps or affordable_reps(fit.n * len(fit.slopes) * (fit.rank + 20), 4e9)
     if dependence(fit.design.specification) == "time":
         notices.append("There is no permutation test, since that would break the time order.")
     elif permuted and fit.df_model and not fit.exact:
-        answers["permutation"] = _permuted(fit, permuted, seed)
+        with _unless_too_large(notices):
+            answers["permutation"] = _permuted(fit, permuted, seed)
     if skipped := [
         name for name, count in (("bootstrap", drawn), ("permutation test", permuted)) if not count
     ]:

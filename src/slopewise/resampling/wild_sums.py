@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from slopewise.covariance.base import Covariance
-from slopewise.covariance.clustered import Bundle, bundles, cluster_count
+from slopewise.covariance.clustered import Bundle, bundles
 from slopewise.fitting.fit import FULL_LEVERAGE, Fit, Rows
 from slopewise.numerics import Array, streams
 from slopewise.numerics.distributions import ratio
-from slopewise.numerics.parallel import spans
-from slopewise.resampling.engine import batch_size, run, simulated_p, tail_count
+from slopewise.numerics.parallel import Memo, spans
+from slopewise.resampling.engine import batch_size, on_whole_streams, run, simulated_p, tail_count
 from slopewise.resampling.responses import error_scale
 
 # From a bundle to two tables, each with a column for every unit.
@@ -45,7 +45,7 @@ class WildUnits:
     robust: Covariance
     webb: bool
     bundles: list[Bundle] | None  # None for single rows
-    _kept: dict[bytes, Any] = field(default_factory=dict, init=False, repr=False)
+    _kept: Memo = field(default_factory=Memo, init=False, repr=False)
 
     @classmethod
     def of_clusters(cls, fit: Fit, seed: int, robust: Covariance, webb: bool) -> "WildUnits":
@@ -54,7 +54,7 @@ class WildUnits:
 
     @property
     def count(self) -> int:
-        return self.fit.n if self.bundles is None else cluster_count(self.fit)
+        return self.fit.n if self.bundles is None else self.fit.design.clusters
 
     @property
     def label(self) -> str:
@@ -73,6 +73,7 @@ class WildUnits:
             return step(self.bundles, 0)
 
         def single(rows: Rows) -> Any:
+            rows = on_whole_streams(rows, self.fit.n)
             parts = rows.z.T[:, None], rows.residual[:, None], rows.leverage[:, None]
             return step([Bundle(np.arange(rows.block.size), *parts)], rows.block.start)
 

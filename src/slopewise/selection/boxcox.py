@@ -5,19 +5,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from slopewise.design.blocks import Role
+from slopewise.design.blocks import Block, Role
 from slopewise.design.build import build_design
+from slopewise.design.tallies import Tally
 from slopewise.document import formats
-from slopewise.document.blocks import Block, Bullets, Code, Column, Document, Paragraph, Table
+from slopewise.document.blocks import Bullets, Code, Column, Document, Paragraph, Table
 from slopewise.document.charts import Chart, Line, Mark, Panel, Rule
-from slopewise.errors import SlopewiseError, choose
+from slopewise.errors import SlopewiseError, attempt, choose
 from slopewise.fitting.fit import Fit, Rows
 from slopewise.formula.syntax import Call, Constant, Name, Node, parse_expression
 from slopewise.inference.response_mean import ResponseMean
 from slopewise.inference.scales import response_scale
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import chi2_critical
-from slopewise.numerics.factorisation import row_dots
+from slopewise.numerics.factorisation import dots, row_dots
 from slopewise.numerics.powers import box_cox, yeo_johnson
 from slopewise.result import Result
 from slopewise.sources.frames import Library, Records
@@ -28,54 +29,59 @@ _WIDEST, _NODES, _GRID = 3.0, 13, 4001
 _FAMILIES = {"boxcox": ("Box-Cox", box_cox), "yeojohnson": ("Yeo-Johnson", yeo_johnson)}
 
 
-def original_response(fit: Fit) -> Array:
+def _original_response(fit: Fit) -> Callable[[Block], Array]:
     """The response with any transform undone."""
     scale = response_scale(fit)
-    if (
-        isinstance(scale.original, Name)
-        and (scale.original.name, "natural") in fit.design.chunks[0]
-    ):
-        return fit.design.whole((scale.original.name, "natural")).astype(float, copy=False)
-    return scale.back(fit.design.whole(Role.RESPONSE))
+    request = (getattr(scale.original, "name", ""), "natural")
+    if isinstance(scale.original, Name) and request in fit.design.encoding.columns:
+        return lambda block: block[request].astype(float, copy=False)
+    return lambda block: scale.back(block[Role.RESPONSE])
 
 
 def original_scale_r_squared(fit: Fit) -> float:
     """The share of the untransformed response's variation that the fitted means account for."""
-    y = original_response(fit)
-    try:
-        fitted = ResponseMean.of(fit).at(fit.gather(lambda rows: rows.linear))
-    except SlopewiseError:
-        return np.nan
-    weights = fit.design.whole(Role.WEIGHTS) if fit.design.specification.weights else None
-    about_mean = y - np.average(y, weights=weights)
-    return float(
-        1
-        - np.average((y - fitted) ** 2, weights=weights)
-        / np.average(about_mean**2, weights=weights)
-    )
+    if not response_scale(fit).inverse and fit.design.formula.intercept:
+        return 1 - fit.deviance / fit.null_deviance
+    response = _original_response(fit)
+    origin = response(fit.design.head()).mean()
+
+    def step(rows: Rows) -> Array:
+        y, weights = response(rows.block), rows.block.weights
+        lines = np.array(
+            [np.ones(len(y)), y - origin, (y - origin) ** 2, (y - mean.at(rows.linear)) ** 2]
+        )
+        return lines.sum(axis=1) if weights is None else lines @ weights
+
+    with attempt():
+        mean = ResponseMean.of(fit)
+        count, total, squares, missed = fit.fold(step)
+        return float(1 - missed / (squares - total**2 / count))
+    return np.nan
 
 
-def _profiler(fit: Fit, y: Array, family: str) -> Callable[[Array], Array]:
+def _signed_logs(y: Array) -> tuple[float, float]:
+    """The sums behind the Jacobians of Box and Cox's family, and of Yeo and Johnson's."""
+    return np.log(y).sum() if y.min() > 0 else np.nan, (np.sign(y) * np.log1p(np.abs(y))).sum()
+
+
+def _profiler(fit: Fit, family: str, logs: float, signed_logs: float) -> Callable[[Array], Array]:
     """The profile log-likelihood, up to a constant, at many powers in one pass over the rows."""
-    if family == "boxcox":  # dividing by the geometric mean makes the Jacobian 1
-        logs, jacobian = np.log(y) - np.log(y).mean(), 0.0
-    else:
-        logs, jacobian = y, float(np.sum(np.sign(y) * np.log1p(np.abs(y))))
+    response = _original_response(fit)
+    first = response(fit.design.head(1))
+    # Dividing by the geometric mean makes Box and Cox's Jacobian 1.
+    centre, jacobian = logs / fit.n, 0.0 if family == "boxcox" else signed_logs
 
-    def transformed(values: Array, powers: Array) -> Array:
+    def transformed(y: Array, powers: Array) -> Array:
         if family != "boxcox":
-            return np.array(
-                [yeo_johnson(values, power) - yeo_johnson(y[:1], power) for power in powers]
-            )
+            return np.array([yeo_johnson(y, power) - yeo_johnson(first, power) for power in powers])
         safe = np.where(powers == 0, 1e-30, powers)[:, None]
-        return np.expm1(np.clip(safe * values, -150, 150)) / safe
+        return np.expm1(np.clip(safe * (np.log(y) - centre), -150, 150)) / safe
 
     def profile(powers: Array) -> Array:
         def step(rows: Rows) -> tuple[Array, Array]:
-            values = transformed(logs[rows.place], powers) * (
-                1.0 if rows.root is None else rows.root
-            )
-            return row_dots(values, values), values @ rows.z.T
+            values = transformed(response(rows.block), powers)
+            values *= 1.0 if rows.root is None else rows.root
+            return row_dots(values, values), dots(values, rows.z)
 
         total, effects = fit.fold(step)
         residual = np.maximum(total - row_dots(effects, effects), 1e-14 * total)
@@ -152,7 +158,7 @@ def predictor_powers(fit: Fit, enough: Mapping[str, float] | None = None) -> dic
             continue
         x = rows.block[node.name]
         if (
-            design.whole(node.name).min() <= 0
+            design.tally(node.name).low <= 0
             or len(np.unique(x)) < 5
             or sum(node.name in t.columns for t in design.formula.terms) > 1
         ):
@@ -226,13 +232,15 @@ class BoxCox(Result):
             f"{new} would fit better than {old}." for old, new in self.predictor_powers.items()
         ]
         scale = f"Both R-squared values are on the scale of {self.response}, so they compare."
-        blocks: list[Block] = [
-            Table(columns),
-            Paragraph(advice),
-            Code(self.formula),
-            Bullets([*powers, scale, *self.notices]),
-        ]
-        return Document(f"{_FAMILIES[self.family][0]} power for {self.response}", blocks)
+        return Document(
+            f"{_FAMILIES[self.family][0]} power for {self.response}",
+            [
+                Table(columns),
+                Paragraph(advice),
+                Code(self.formula),
+                Bullets([*powers, scale, *self.notices]),
+            ],
+        )
 
     def chart(self) -> Chart:
         powers, heights = self.profile
@@ -258,27 +266,30 @@ def boxcox(fit: Fit, level: float, family: str | None = None) -> BoxCox:
             f"Box-Cox chooses a scale for a least-squares response, so it does not apply to "
             f"sw.{fit.traits.name}. Use check() to look for curvature in the predictors."
         )
-    y, scale, notices = original_response(fit), response_scale(fit), []
-    if not fit.design.formula.intercept or not np.any((y > y.min()) & (y < y.max())):
+    response, scale, notices = _original_response(fit), response_scale(fit), []
+    seen, *log_sums = fit.design.fold(
+        lambda b: (Tally.of(response(b), b.start), *_signed_logs(response(b)))
+    )
+    if not fit.design.formula.intercept or not seen.has_between:
         raise SlopewiseError(
             "Box-Cox needs an intercept, and a response with more than two values. "
             "Change the formula."
         )
-    if family is None and y.min() <= 0:
+    if family is None and seen.low <= 0:
         notices.append(f"{scale.name} is not always positive, so this is Yeo and Johnson's family.")
     family = choose(
         "family",
-        str(family or ("boxcox" if y.min() > 0 else "yeojohnson")).replace("-", ""),
+        str(family or ("boxcox" if seen.low > 0 else "yeojohnson")).replace("-", ""),
         _FAMILIES,
     )
-    if family == "boxcox" and y.min() <= 0:
-        row = fit.design.row_labels(np.array([y.argmin()]))[0]
+    if family == "boxcox" and seen.low <= 0:
+        row = fit.design.row_labels(np.array([seen.lowest_row]))[0]
         raise SlopewiseError(
-            f"Box-Cox needs positive values, but {scale.name} is {y.min():g} in row {row}. "
+            f"Box-Cox needs positive values, but {scale.name} is {seen.low:g} in row {row}. "
             "Use family='yeojohnson'."
         )
     drop = chi2_critical(level, 1) / 2
-    powers, heights = _peak(_profiler(fit, y, family), drop)
+    powers, heights = _peak(_profiler(fit, family, *log_sums), drop)
     power, low, high = _summit_and_ends(powers, heights, drop)
     if max(-low, high) >= _WIDEST:
         notices.append(f"The interval reaches the end of the search, -{_WIDEST:g} to {_WIDEST:g}.")

@@ -17,6 +17,7 @@ from slopewise.fitting.fit import Fit, Rows
 from slopewise.inference.estimates import Estimates
 from slopewise.inference.hypotheses import find_term
 from slopewise.numerics import Array
+from slopewise.numerics.parallel import Memo
 from slopewise.resampling.engine import checked_seed, run
 from slopewise.result import Result
 from slopewise.selection.search import Rules, Search, Step
@@ -64,7 +65,7 @@ class Selection(Result):
     reps: int
     seed: int
     notices: tuple[str, ...] = (_INVALID,)
-    _memo: dict[str, Array] = field(default_factory=dict, init=False)
+    _memo: Memo = field(default_factory=Memo, init=False)
 
     @property
     def library(self) -> Library:  # type: ignore[override]
@@ -130,6 +131,10 @@ class Selection(Result):
 
     def _repeats(self) -> Array:
         if "repeats" not in self._memo:
+            design = self.search.fit.design
+            design.hold(
+                "Repeating the search on resamples", "Use reps=0.", 2 * len(design.names) + 8
+            )
             found = run(
                 lambda batch: np.transpose([self._repeat(k) for k in batch.tolist()]),
                 self.reps or 50,

@@ -18,6 +18,8 @@ from slopewise.sources.columns import (
     Use,
     as_labels,
     booleans,
+    date_text,
+    number_text,
 )
 from slopewise.sources.dates import from_temporal, read_dates, sheet_times
 from slopewise.sources.numerals import plain_numbers, read_numbers
@@ -92,6 +94,28 @@ def typed(stored: Stored, use: Use, place: Place, dialect: Dialect) -> Column:
         values = [*(float(level == "True") for level in column.levels), np.nan]
         return Numbers(np.array(values)[column.codes])
     return as_labels(column) if use in AS_LABELS else column
+
+
+def numbers_like(known: Numbers, column: Column, place: Place, when: str, who: str) -> Numbers:
+    """More rows of a column, which must count what the `known` ones counted."""
+    if isinstance(column, Numbers):
+        other_unit = known.unit and column.unit and known.unit != column.unit
+        if known.is_date == column.is_date and not other_unit:
+            return column
+    if not len(present := np.flatnonzero(~column.missing())):
+        return Numbers(np.full(len(column.missing()), np.nan))
+    if isinstance(column, Labels):
+        spelt = [column.levels[code] for code in column.codes[present].tolist()]
+        first = next((k for k, text in enumerate(spelt) if not text[-1].isdigit()), 0)
+        row, value = present[first], spelt[first]
+    else:
+        row, number = present[0], column.values[present[0]]
+        value = date_text(number) if column.is_date else f"{number_text(number)} {column.unit}"
+    kind = f"numbers in {quoted(known.unit)}" if known.unit else "numbers"
+    kind = "dates" if known.is_date else kind
+    raise SlopewiseError(
+        f"{place.name} held {kind} {when}, but {who} {place.cell(row, value.strip())}. Give {kind}."
+    )
 
 
 def _from_array(values: Array) -> Column:

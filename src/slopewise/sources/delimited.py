@@ -4,13 +4,13 @@ import csv
 import functools
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import charset_normalizer
 import numpy as np
 import polars as pl
 
-from slopewise.errors import Caution, SlopewiseError, quoted, rows_named
+from slopewise.errors import Caution, SlopewiseError, Unreadable, quoted, rows_named
 from slopewise.numerics import Array
 from slopewise.sources.grids import MAX_FILE_COLUMNS, infer_decimal, table_from_grid
 from slopewise.sources.layout import HEADER_SEARCH_ROWS, data_rows, header_score, heading_key
@@ -18,11 +18,12 @@ from slopewise.sources.table import Table
 
 _SEPARATORS = ["\t", ";", ",", "|", " "]  # in order of preference
 _SPARE = 2  # columns that catch the cells of rows that are too long
+_TYPED_BY_HAND = 100  # rows; in a longer file, one unfinished last row means that it was cut off
 # One row, in which a quoted heading may span lines.
 _RECORD = re.compile(rb'((?:(?<![^\t;,| \r\n])"(?:[^"]|""){0,500}+"(?![^\t;,| \n])|[^\n])*+)\n')
 
 
-def _as_utf8(content: bytes, name: str) -> bytes:
+def as_utf8(content: bytes, name: str) -> bytes:
     matches = charset_normalizer.from_bytes(
         content,
         cp_isolation=["utf_8", "utf_16", "cp1252"],
@@ -71,21 +72,30 @@ def _first_rows(text: bytes) -> Iterator[tuple[str, int]]:
         yield record[1].decode(), record.end()
 
 
-def _header(text: bytes, name: str, wanted: Collection[str]) -> tuple[int, int, str, list[str]]:
-    """The header's row number, the place where it ends, its separator and its cells."""
-    best, found = (-1, -1), (1, 0, ",", [""])
-    for number, (line, end) in enumerate(_first_rows(text), 1):
-        try:
-            separator, cells = _split(line, wanted)
-        except csv.Error as error:
-            raise SlopewiseError(f"Cannot read row {number} of {name}: {error}.") from None
-        if len(cells) > MAX_FILE_COLUMNS:
-            raise SlopewiseError(f"{name} has more than {MAX_FILE_COLUMNS:,} columns. Keep fewer.")
-        if (score := header_score(cells, wanted)) > best:
-            best, found = score, (number, end, separator, cells or [""])
-        if wanted and best == (len(wanted), 2):
-            break
-    return found
+@dataclass(frozen=True)
+class Heading:
+    row: int
+    end: int  # where it ends in the text
+    separator: str
+    cells: list[str]
+
+    @classmethod
+    def of(cls, text: bytes, name: str, wanted: Collection[str]) -> "Heading":
+        best, found = (-1, -1), cls(1, 0, ",", [""])
+        for number, (line, end) in enumerate(_first_rows(text), 1):
+            try:
+                separator, cells = _split(line, wanted)
+            except csv.Error as error:
+                raise SlopewiseError(f"Cannot read row {number} of {name}: {error}.") from None
+            if len(cells) > MAX_FILE_COLUMNS:
+                raise SlopewiseError(
+                    f"{name} has more than {MAX_FILE_COLUMNS:,} columns. Keep fewer."
+                )
+            if (score := header_score(cells, wanted)) > best:
+                best, found = score, cls(number, end, separator, cells or [""])
+            if wanted and best == (len(wanted), 2):
+                break
+        return found
 
 
 def _regular(body: bytes, separator: str, name: str, first_row: int) -> bytes:
@@ -149,20 +159,36 @@ def _cell_counts(body: bytes, separator: str) -> pl.Series:
 
 
 def read_delimited(content: bytes, name: str, wanted: Collection[str]) -> Table:
-    text = _as_utf8(content, name)
-    number, end, separator, header = _header(text, name, wanted)
+    text = as_utf8(content, name)
+    heading = Heading.of(text, name, wanted)
+    closed = b"\n" in content[-2:] or b"\r" in content[-2:]
+    return read_rows(
+        memoryview(text)[heading.end :], name, heading, heading.row, (True, True), closed
+    )
+
+
+def read_rows(
+    text: bytes | memoryview,
+    name: str,
+    heading: Heading,
+    number: int,
+    ends: tuple[bool, bool],
+    closed: bool,
+) -> Table:
+    """The rows after row `number`. `ends` says if they are the first, and if the last."""
+    separator, header = heading.separator, heading.cells
     # Numbers stand in for the headings, which may be empty or repeated.
     numbered = separator.join(map(str, range(len(header) + _SPARE))).encode() + b"\n"
-    body = _regular(numbered + memoryview(text)[end:], separator, name, number)
+    body = _regular(numbered + text, separator, name, number)
     grid, notices = _parse(body, separator, len(header), name), list[str]()
-    if _has_row_names(grid, body, separator, len(header)):
+    if ends[0] and _has_row_names(grid, body, separator, len(header)):
         header = ["", *header]
         notices.append(
             Caution("Each row has one cell more than the header: the first was taken for its name.")
         )
     width, numbers = len(header), np.arange(grid.height) + number + 1
     spare, grid = grid[:, width:], grid[:, :width]
-    keep, skipped = data_rows(grid, header, numbers)
+    keep, skipped = data_rows(grid, header, numbers, *ends)
     for column in spare:
         if column.count() and len(long := numbers[keep & _filled(column)]):
             raise SlopewiseError(
@@ -172,6 +198,11 @@ def read_delimited(content: bytes, name: str, wanted: Collection[str]) -> Table:
     named = max((k + 1 for k, heading in enumerate(header) if heading.strip()), default=1)
     if grid.to_series(named - 1).is_null().to_numpy()[keep].any():
         short = numbers[keep & (_cell_counts(body, separator) < named).to_numpy()].tolist()
+        if short == [numbers[-1]] and not closed and numbers[-1] > _TYPED_BY_HAND:
+            raise Unreadable(
+                f"The last row of {name}, row {short[0]}, stops after fewer cells than the "
+                f"header's {named}. Check that the file is whole, or remove that row."
+            )
         if short and separator == " ":
             raise SlopewiseError(
                 f"Row {short[0]} of {name} has fewer cells than the header's {named}, and spaces "

@@ -1,10 +1,7 @@
 """Opening whatever was given as data: a table in memory, a path or standard input."""
 
-import glob
-import gzip
 import os
 import sys
-import zlib
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,14 +9,19 @@ from typing import Any
 
 import polars as pl
 
-from slopewise.errors import SlopewiseError, choose, quoted, suggestion
+from slopewise.errors import SlopewiseError, choose, first_line, quoted, suggestion
 from slopewise.sources.delimited import read_delimited
+from slopewise.sources.frames import is_from
+from slopewise.sources.lazy import Query
+from slopewise.sources.long_text import LongText, opened
+from slopewise.sources.parquet import POLARS_ERRORS, ParquetFiles, parquet_files
+from slopewise.sources.pieces import Source, most_held_cells
 from slopewise.sources.table import Table, table_in_memory
 from slopewise.sources.workbooks import read_workbook
 
-MAX_TEXT_BYTES = 2**31
+MAX_TEXT_BYTES = 2**31  # of text that cannot be streamed
+_TOP_BYTES = 2**22  # enough to find the header in
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
-_PARQUET = {".parquet", ".pq"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Reading:
     sheet: str | int | None = None
     decimal: str | None = None
     dates: str | None = None
+    stream: bool | None = None
+    on_cluster: bool | None = None
 
 
 def open_table(data: Any, wanted: Collection[str]) -> Table:
@@ -45,7 +49,11 @@ def open_table(data: Any, wanted: Collection[str]) -> Table:
         is_file and Path(reading.data).suffix.lower() in _WORKBOOKS
     ):
         raise SlopewiseError("Only a workbook (.xlsx, .xls or .ods) has sheets. Leave sheet out.")
-    table = _read(reading, wanted) if is_file else table_in_memory(reading.data)
+    table = _read(reading, wanted) if is_file else _of_object(reading.data)
+    if reading.on_cluster:
+        table = _on_cluster(table)
+    if table.source:
+        table.source.streams = reading.stream
     if reading.decimal is None and reading.dates is None:
         return table
     dialect = replace(
@@ -56,61 +64,79 @@ def open_table(data: Any, wanted: Collection[str]) -> Table:
     return replace(table, dialect=dialect)
 
 
+def _of_source(source: Source, **details: Any) -> Table:
+    return Table(source, source.names, None, **details)
+
+
+def _of_object(data: Any) -> Table:
+    if isinstance(data, pl.LazyFrame):
+        return _of_source(Query(data))
+    if is_from(data, "dask.dataframe", "DataFrame"):
+        from slopewise.sources.cluster import DaskFrame  # Dask is optional
+
+        return _of_source(DaskFrame(data), library="pandas")
+    return table_in_memory(data)
+
+
+def _on_cluster(table: Table) -> Table:
+    from slopewise.sources.cluster import OnCluster  # Dask is optional
+
+    if not table.source or table.source.files[0].suffix.lower() == ".gz":
+        raise SlopewiseError(
+            "Workers can share only Parquet files or an unzipped UTF-8 text file. Save the data "
+            "so, or leave --scheduler out."
+        )
+    return replace(table, frame=OnCluster(table.source))
+
+
 def _read(reading: Reading, wanted: Collection[str]) -> Table:
-    path = Path(os.path.expanduser(reading.data))
-    name, suffix = quoted(reading.data), path.suffix.lower()
+    path, name = Path(os.path.expanduser(reading.data)), quoted(reading.data)
     try:
         if reading.data == "-":
             name = "standard input"
             return read_delimited(_all_of(sys.stdin.buffer, name), name, wanted)
-        if parts := _parquet_parts(path):
-            frame = pl.read_parquet(parts, glob=False, hive_partitioning=path.is_dir())
-            # pandas stores its row names as a column, which a dot in a formula must not pick up.
-            table = table_in_memory(frame.select(pl.exclude(r"^__index_level_\d+__$")))
+        if files := parquet_files(path):
+            table = _of_source(ParquetFiles(files, path))
         elif not path.exists():
             siblings = [entry.name for entry in path.parent.glob("*.*")]
             hint = suggestion(path.name, siblings, "files there") if siblings else "Check the path."
             raise SlopewiseError(f"There is no file {name}. {hint}")
         elif path.is_dir():
             raise SlopewiseError(f"{name} is a folder with no Parquet files. Name a file in it.")
-        elif suffix in _WORKBOOKS:
+        elif path.suffix.lower() in _WORKBOOKS:
             table = read_workbook(path, reading.sheet, wanted)
         else:
-            _check_size(path.stat().st_size, name)
-            content = _unpacked(path, name) if suffix == ".gz" else path.read_bytes()
-            table = read_delimited(content, name, wanted)
-    except (OSError, EOFError, zlib.error, pl.exceptions.PolarsError) as error:
-        reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+            table = _read_text(path, name, wanted, reading.on_cluster or reading.stream)
+    except POLARS_ERRORS as error:
         raise SlopewiseError(
-            f"Cannot read {name}: {reason}. Check that the file is whole."
+            f"Cannot read {name}: {first_line(error)}. Check that the file is whole."
         ) from None
     return replace(table, path=path.resolve())
 
 
-def _parquet_parts(path: Path) -> list[Path]:
-    """The Parquet files that a name, a folder or a pattern stands for."""
-    if path.is_dir():
-        return sorted(part for part in path.rglob("*") if part.suffix.lower() in _PARQUET)
-    if path.suffix.lower() not in _PARQUET:
-        return []
-    return [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
-
-
-def _check_size(size: int, name: str) -> None:
-    if size > MAX_TEXT_BYTES:
-        raise SlopewiseError(
-            f"There are more than {MAX_TEXT_BYTES:,} bytes of text in {name}. Save it as Parquet."
+def _read_text(path: Path, name: str, wanted: Collection[str], stream: bool | None) -> Table:
+    if stream is None:  # zipping shrinks a table to about a third
+        stream = (
+            path.stat().st_size * (3 if path.suffix.lower() == ".gz" else 1) > 8 * most_held_cells()
         )
+    with opened(path) as text:
+        top = text.read(_TOP_BYTES) if stream and path.is_file() else b""
+        # Only where one byte ends a row can the file be cut before it is decoded.
+        if b"\n" not in top or b"\0" in top:
+            return read_delimited(top + _all_of(text, name), name, wanted)
+    source = LongText(path, top, wanted)
+    return replace(
+        _of_source(source, dialect=source.dialect, notices=source.notices), keys=source.keys
+    )
 
 
 def _all_of(stream: Any, name: str) -> bytes:
     pieces, size = [], 0
-    while piece := stream.read(1 << 20):
+    while piece := stream.read(1 << 26):
         pieces.append(piece)
-        _check_size(size := size + len(piece), name)
+        if (size := size + len(piece)) > MAX_TEXT_BYTES:
+            raise SlopewiseError(
+                f"There are more than {MAX_TEXT_BYTES:,} bytes of text in {name}. Save it as a "
+                "UTF-8 or Parquet file, which can be read in pieces."
+            )
     return b"".join(pieces)
-
-
-def _unpacked(path: Path, name: str) -> bytes:
-    with gzip.open(path) as stream:
-        return _all_of(stream, name)

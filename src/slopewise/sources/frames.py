@@ -43,6 +43,41 @@ def to_frame(records: Records, library: Library, index: Any = None) -> Any:
     return frame.to_arrow() if library == "pyarrow" else frame
 
 
+def joined(frames: Sequence[Any]) -> Any:
+    if isinstance(frames[0], pl.DataFrame):
+        return pl.concat(frames)
+    filled = [frame for frame in frames if len(frame)] or frames[:1]
+    return sys.modules["pandas"].concat(filled, ignore_index=True)
+
+
+def common_type(name: str, origins: Mapping[Any, str]) -> Any:
+    """The type that holds a column from all files, given where each of its types was found."""
+
+    def family(kind: Any) -> str:
+        if kind in (pl.String, pl.Categorical, pl.Enum, pl.Boolean):
+            return "labels"
+        return (
+            "numbers"
+            if kind.is_numeric()
+            else "dates"
+            if kind in (pl.Date, pl.Datetime)
+            else str(kind)
+        )
+
+    first, *others = [kind for kind in origins if kind != pl.Null][::-1] or [pl.Null]
+    for kind in others:
+        if family(kind) != family(first):
+            raise SlopewiseError(
+                f"Column {quoted(name)} has the type {first} in {origins[first]} but {kind} in "
+                f"{origins[kind]}. Convert it to one type everywhere."
+            )
+    if not others or family(first) == "labels":
+        return pl.String if others else first
+    if family(first) == "dates":
+        return pl.Datetime("us")
+    return pl.Int128 if all(kind.is_integer() for kind in (first, *others)) else pl.Float64
+
+
 def _plain(values: Sequence[Any] | Array) -> Sequence[Any] | Array:
     return values.tolist() if isinstance(values, np.ndarray) and values.dtype == object else values
 

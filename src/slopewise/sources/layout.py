@@ -132,14 +132,19 @@ def _subtotals(body: pl.DataFrame, keep: Array, numbers: Array) -> list[str]:
     ]
 
 
-def data_rows(body: pl.DataFrame, header: Row, numbers: Array) -> tuple[Array, list[str]]:
-    """Which rows under the header hold data. `numbers` are the rows' numbers in the file."""
+def data_rows(
+    body: pl.DataFrame, header: Row, numbers: Array, top: bool = True, bottom: bool = True
+) -> tuple[Array, list[str]]:
+    """Which rows under the header hold data. `numbers` are the rows' numbers in the file.
+
+    Units can stand only at the table's `top`, and totals or notes only at its `bottom`.
+    """
     keep = ~_empty_rows(body, header)
     kept, skipped = np.flatnonzero(keep), []
-    if len(kept) > 3 and _is_units(body.row(kept[0]), body[kept[1:20]].rows()):
+    if top and len(kept) > 3 and _is_units(body.row(kept[0]), body[kept[1:20]].rows()):
         skipped.append(kept[0])
     tail = kept[max(3, len(kept) - 12) :]
-    for row in tail[::-1]:
+    for row in tail[::-1] if bottom else ():
         cells, after_gap = body.row(row), not keep[tail[0] - 1 : row].all()
         if not (_is_note(cells, after_gap) or _is_summary(cells, body.head(row))):
             break

@@ -1,9 +1,9 @@
-"""A table in memory, read as ordered chunks of typed columns."""
+"""A table, and its typed columns."""
 
 import copy
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Callable, Iterable, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,11 +14,11 @@ import polars as pl
 
 from slopewise.errors import SlopewiseError, quoted, suggestion
 from slopewise.numerics import Array
-from slopewise.numerics.parallel import spans
-from slopewise.sources.columns import Column, Dialect, Place, Use
+from slopewise.sources.columns import Column, Dialect, Labels, Place, Use
 from slopewise.sources.conversion import typed
 from slopewise.sources.frames import Library, is_from, stored
 from slopewise.sources.layout import heading_key
+from slopewise.sources.pieces import Piece, Source
 
 Request = tuple[str, Use]
 ROW_NAMES = "row_name"  # a file's first column, if it has no heading
@@ -28,10 +28,15 @@ ROW_NAMES = "row_name"  # a file's first column, if it has no heading
 class Chunk:
     positions: Array  # of its rows in the whole table
     columns: Mapping[Request, Column]
+    row_label: Callable[[int], object] | None = None  # by position, for messages
 
     def take(self, rows: slice | Array) -> "Chunk":
         columns = {request: column.take(rows) for request, column in self.columns.items()}
-        return Chunk(self.positions[rows], columns)
+        return Chunk(self.positions[rows], columns, self.row_label)
+
+    def name_row(self, row: int) -> object:
+        position = int(self.positions[row])
+        return self.row_label(position) if self.row_label else position
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,17 +45,45 @@ class Table:
 
     frame: Any  # gives a column for each of its keys, and is out of the caller's reach
     keys: Sequence[Any]
-    size: int
+    height: int | None  # None if the frame is a `Source`, which counts its rows when it must
     library: Library = "polars"
     index: Any = None  # the rows' names, where these are not their positions
     dialect: Dialect = field(default_factory=Dialect)
     path: Path | None = None
     sheet: str | None = None
     notices: tuple[str, ...] = ()
-    shared: bool = True  # with a library's frame; a dict's columns are copies, in no library
     extra: Mapping[str, Any] = field(default_factory=dict)
-    chunk_rows: int | None = None
     _typed: dict[Request, Column] = field(default_factory=dict, init=False)
+
+    @property
+    def source(self) -> Source | None:
+        return self.frame if isinstance(self.frame, Source) else None
+
+    @property
+    def size(self) -> int:
+        return self.frame.size if self.height is None else self.height
+
+    @property
+    def files(self) -> list[Path | None]:
+        return [self.path, *(self.source.files if self.source else ())]
+
+    @property
+    def is_lazy(self) -> bool:
+        return bool(self.source and self.source.is_lazy)
+
+    def as_given(self, frame: Any) -> Any:
+        """A result with a row for each row, lazy if the data were."""
+        return frame.lazy() if self.is_lazy and self.library == "polars" else frame
+
+    def streamed(self, names: Sequence[str]) -> Source | None:
+        """The source, if these columns are to be read in pieces. Otherwise they are in memory."""
+        if not (source := self.source):
+            return None
+        own = [self.resolve(name) for name in names if name not in self.extra]
+        if len(own) < len(names):  # values that came apart are matched to whole columns
+            source.load(own)
+            return None
+        return None if source.holds(own or source.names[:1]) else source
 
     @cached_property
     def _key_of(self) -> dict[str, Any]:
@@ -96,25 +129,38 @@ class Table:
             self._typed[name, use] = typed(values, use, Place(name, self.row_label), self.dialect)
         return self._typed[name, use]
 
-    def chunks(self, requests: Iterable[Request]) -> Iterator[Chunk]:
-        whole = Chunk(
-            np.arange(self.size), {request: self.column(*request) for request in requests}
-        )
-        if self.chunk_rows is None:
-            return iter([whole])
-        return map(whole.take, spans(self.size, self.chunk_rows))
+    def chunk(self, requests: Iterable[Request]) -> Chunk:
+        """All rows of some columns."""
+        columns = {request: self.column(*request) for request in requests}
+        return Chunk(np.arange(self.size), columns, self.row_label)
+
+    def labels_at(self, name: str, positions: Array) -> Labels:
+        """A column's values in a few rows, spelt exactly."""
+        column: Any
+        if source := self.streamed([name]):
+            distinct, order = np.unique(positions, return_inverse=True)
+            frame = source.passes([self.resolve(name)]).rows_at(distinct)
+            column, positions = (
+                table_of_piece(Piece(frame, ""), self.dialect).column(name, "verbatim"),
+                order,
+            )
+        else:
+            column = self.column(name, "verbatim")
+        return column.take(positions)
 
     def row_labels(self, positions: Array) -> Array:
+        if self.source and self.dialect.from_file:
+            return self.source.counted.row_labels(positions)
         return positions if self.index is None else np.asarray(self.index[positions])
 
     def row_label(self, position: int) -> object:
         if self.index is None:
-            return int(position)
+            return int(self.row_labels(np.array([position]))[0])
         return self.index[position : position + 1].tolist()[0]
 
     def with_column(self, name: str, values: Any) -> "Table":
         """Add a column that came apart from the table. A pandas Series is matched by its index."""
-        labelled = is_from(values, "pandas", "Series") and self.library == "pandas"
+        labelled = is_from(values, "pandas", "Series") and is_from(self.index, "pandas", "Index")
         if labelled and not values.index.equals(self.index):
             if not (values.index.is_unique and self.index.isin(values.index).all()):
                 raise SlopewiseError(
@@ -133,13 +179,12 @@ class Table:
         return replace(self, extra={**self.extra, name: column})
 
 
+def table_of_piece(piece: Piece, dialect: Dialect) -> Table:
+    frame, index = piece.frame, piece.row_labels(piece.positions)
+    return Table(frame, list(frame.columns), piece.size, index=index, dialect=dialect)
+
+
 def table_in_memory(data: Any) -> Table:
-    if isinstance(data, pl.LazyFrame):
-        try:
-            data = data.collect()
-        except (OSError, pl.exceptions.PolarsError) as error:
-            reason = str(error).partition("\n")[0]
-            raise SlopewiseError(f"Cannot collect the LazyFrame: {reason}.") from error
     if isinstance(data, pl.DataFrame):
         return Table(data.clone(), data.columns, data.height)
     if is_from(data, "pandas", "DataFrame"):
@@ -158,7 +203,7 @@ def table_in_memory(data: Any) -> Table:
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
         return table_in_memory(pl.DataFrame(data))
     raise SlopewiseError(
-        f"The data cannot be a {type(data).__name__}. Pass a pandas, Polars or Arrow table, "
+        f"The data cannot be a {type(data).__name__}. Pass a pandas, Polars, Arrow or Dask table, "
         "a dict of columns, or the path of a file."
     )
 
@@ -179,7 +224,7 @@ def _table_of_lists(data: Mapping[Any, Any]) -> Table:
     if not all(index.equals(indexes[0]) for index in indexes):
         raise SlopewiseError("The Series differ in their index. Join them in one DataFrame first.")
     columns = {k: [v] * size if k in single else _snapshot(v) for k, v in data.items()}
-    return Table(columns, list(columns), size, shared=False)
+    return Table(columns, list(columns), size)
 
 
 def _snapshot(values: Any) -> Any:

@@ -1,0 +1,49 @@
+"""Satterthwaite degrees of freedom for very many directions, with no more passes over the rows.
+
+For a unit direction u, and each row or cluster g with cross-products A_g and adjusted ones S_g,
+
+    1 / df = sum_g (u' A_g u)^2 - sum_g (u' S_g^2 u)^2 + |sum_g S_g u u' S_g|^2.
+
+That is a quadratic form in the distinct products of u's coordinates.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from slopewise.covariance.base import Borrowing, unit_rows
+from slopewise.numerics import Array
+from slopewise.numerics.factorisation import column_dots
+
+_MOST_PRODUCTS, _AFFORDABLE_WORK = 300, 1e10
+
+
+def is_affordable(units: int, rank: int) -> bool:
+    products = rank * (rank + 1) // 2
+    return products <= _MOST_PRODUCTS and units * products**2 <= _AFFORDABLE_WORK
+
+
+def distinct_products(lines: Array) -> Array:
+    return np.concatenate([lines[: k + 1] * line for k, line in enumerate(lines)])
+
+
+@dataclass(frozen=True)
+class QuarticDf:
+    form: Array
+    borrowing: Borrowing
+
+    @classmethod
+    def of(cls, own: Array, adjusted: Array, borrowing: Borrowing) -> "QuarticDf":
+        """From cross-products of the lower triangles: of A less those of S^2, and of S."""
+        low, high = np.sort(np.indices((borrowing.rows.shape[1],) * 2), axis=0)
+        place = high * (high + 1) // 2 + low
+        spread = np.eye(len(own))[place.ravel()]  # from the distinct products to all of u u'
+        times = spread.sum(axis=0)
+        images = adjusted[place[:, None, :, None], place[None, :, None, :]]
+        images = images.reshape(place.size, place.size) @ spread
+        return cls(own * np.outer(times, times) + images.T @ images, borrowing)
+
+    def __call__(self, directions: Array) -> Array:
+        units = unit_rows(directions)
+        products = distinct_products(np.ascontiguousarray(units.T))
+        return self.borrowing.df(column_dots(self.form @ products, products), units)
