@@ -2,8 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-import statsmodels.api as sm
-from made_up import hc2_errors, least_squares, matrix, table
+from made_up import least_squares, matrix, table
 
 import slopewise as sw
 from slopewise.numerics import streams
@@ -13,6 +12,22 @@ def orders(n, reps):
     out = np.empty((reps, n))
     streams.fill_shuffles(out, 1, np.arange(reps), np.arange(n, dtype=float), np.array([n]))
     return out.astype(int)
+
+
+def robust_statistic(x, y, tested):
+    """HC2's t or F, with more weight for the rows that carry the tested columns."""
+
+    def leverage(columns):
+        return np.diag(columns @ np.linalg.pinv(columns))
+
+    own = leverage(x) - leverage(np.delete(x, tested, axis=1))
+    extra = np.minimum((1 - own.mean()) / (1 - own), 1 / 0.3) ** 4
+    weights, residual = np.linalg.pinv(x)[tested], y - x @ least_squares(x, y)
+    covariance = weights * (extra * residual**2 / (1 - leverage(x))) @ weights.T
+    estimate = weights @ y
+    if len(tested) == 1:
+        return estimate[0] / covariance[0, 0] ** 0.5
+    return estimate @ np.linalg.solve(covariance, estimate) / len(tested)
 
 
 @pytest.mark.parametrize("n", [40, 700])
@@ -26,8 +41,7 @@ def test_freedman_lane_equals_plain_refits(term, n):
     fitted = others @ least_squares(others, y)
 
     def statistic(response):
-        refit = sm.OLS(response, x).fit(cov_type="HC2")
-        return refit.tvalues[1] if term == "x" else refit.f_test(np.eye(4)[tested]).fvalue
+        return robust_statistic(x, response, tested)
 
     expected = np.array([statistic(fitted + (y - fitted)[order]) for order in orders(n, 99)])
     result = sw.ols("y ~ x + g", data).permutation_test(term, reps=99, seed=1)
@@ -35,6 +49,26 @@ def test_freedman_lane_equals_plain_refits(term, n):
     row = result.tidy().row(0, named=True)
     assert row["statistic"] == pytest.approx(statistic(y), rel=1e-5)
     assert row["p_value"] == (1 + np.sum(np.abs(expected) >= abs(statistic(y)))) / 100
+
+
+@pytest.mark.parametrize("groups", ["ab", "abc"])
+def test_a_balanced_design_gives_the_hc2_statistic(groups):
+    model = sw.ols("y ~ g", {"y": table(12)["y"], "g": list(groups) * (12 // len(groups))})
+    found = model.permutation_test("g", reps=99, seed=1).statistics[0]
+    t = np.array(model.tidy()["estimate"][1:])
+    wald = t @ np.linalg.solve(model.vcov()[1:, 1:], t) / len(t)
+    assert found ** (2 if groups == "ab" else 1) == pytest.approx(wald, rel=1e-5)
+
+
+def test_a_few_noisy_rows_that_carry_the_slope_do_not_fake_one():
+    rejected = []
+    for seed in range(300):
+        random = np.random.default_rng(seed)
+        x = random.lognormal(size=20)
+        data = {"x": x, "y": (0.5 + (x - x.min()) / x.std()) * random.normal(size=20)}
+        test = sw.ols("y ~ x", data).permutation_test("x", reps=199, seed=seed)
+        rejected.append(test.p_values[0] <= 0.05)
+    assert np.mean(rejected) < 0.13  # plain HC2 rejects a fifth
 
 
 def test_the_p_value_is_never_zero():
@@ -61,7 +95,7 @@ def test_exact_test_of_a_slope_within_strata():
     allowed = [
         list(p) for p in itertools.permutations(range(7)) if (strata[list(p)] == strata).all()
     ]
-    expected = sorted(least_squares(x, y[p])[1] / hc2_errors(x, y[p])[1] for p in allowed)
+    expected = sorted(robust_statistic(x, y[p], [1]) for p in allowed)
     result = sw.ols("y ~ x", data).permutation_test("x", within="s")
     assert np.sort(result.draws) == pytest.approx(expected)
 

@@ -39,6 +39,17 @@ def _studentised(estimates: Array, meat: Array) -> Array:
     return -batched.solve_all(bordered).residual_ss / size
 
 
+def _dominance(along: Array) -> Array:
+    """What each squared residual counts for, beyond HC2: 1 for all rows of a balanced design.
+
+    Rearranging hides the errors of the few rows that carry a term, so under unequal spread HC2
+    rejects too often. This is HC4's remedy, but by leverage on the tested terms alone: leverage on
+    the others would cost power for nothing. Under equal spread, any fixed weights are valid.
+    """
+    own = column_dots(along, along)
+    return ((1 - own.mean()) / np.maximum(1 - own, 0.3 * (1 - own.mean()))) ** 4
+
+
 def _tested_directions(fit: Fit, columns: Array, name: str) -> Array:
     kept = columns[~fit.basis.aliased[columns]]
     if not len(kept):
@@ -57,7 +68,7 @@ def design_traits(fit: Fit) -> Array:
 
 @dataclass(frozen=True)
 class FreedmanLane:
-    """Residuals of the model without the term are rearranged, and refitted with HC2 errors."""
+    """Residuals of the model without the term are rearranged, and refitted with robust errors."""
 
     fit: Fit
     arrangements: Arrangements
@@ -77,7 +88,7 @@ class FreedmanLane:
         reduced /= reduced.std() or 1.0
         regular = leverage < FULL_LEVERAGE
         borrowed = batched.pack(along[:, ~regular] @ along[:, ~regular].T) / fit.df_residual
-        along *= np.sqrt(regular / np.where(regular, 1 - leverage, 1.0))
+        along *= np.sqrt(_dominance(along) * regular / np.where(regular, 1 - leverage, 1.0))
         columns = batched.Columns.of(along)
 
         def statistic(errors: Array) -> Array:
