@@ -182,12 +182,68 @@ def test_a_dot_leaves_out_the_response_and_the_roles():
         ("y ~ poly(x, 2, raw='no')", "True or False"),
         ("y ~ bs(x, knots=[9])", "strictly between"),
         ("y ~ offset(x)", "Subtract it"),
+        ("y ~ lag(x)", "add that column"),
+        ("y ~ log(x, base=2)", r"use log2\(\)"),
+        ("y ~ I(g %in% c('a', 'd'))", "no level 'd'"),
+        ("y ~ I(x %in% c('a', 1))", "holds numbers"),
+        ("y ~ h + g %in% h", "write h / g"),
+        ("y ~ I(g == TRUE)", "holds labels"),
+        ("y ~ I(1 < x < 3)", "Join comparisons with &"),
+        ("y ~ I(g == “a”)", 'plain "'),
+        ("y ~ ifelse(b, x)", "yes= and no="),
+        ("y ~ ifelse(b, log(x - 3), 0)", "no finite value"),
+        ("y ~ relevel(g)", "ref="),
         (DATA, "formula comes first"),
     ],
 )
 def test_messages(formula, message):
     with pytest.raises(sw.SlopewiseError, match=message):
         sw.ols(formula, DATA.assign(**{"weight": x, "plot size": z}))
+
+
+SPELLINGS = {
+    "I(b == TRUE)": DATA.b,
+    "I(False != b)": DATA.b,
+    "I(b == FALSE && x > 2 || z > 4)": ~DATA.b & (DATA.x > 2) | (DATA.z > 4),
+    "I('a' == g)": DATA.g == "a",
+    "I(g == ifelse(b, 'A', 'c'))": DATA.g.eq(np.where(DATA.b, "a", "c")),
+    "I(g %in% c('a', 'c'))": DATA.g != "b",
+    "I(!g %in% 'a')": DATA.g != "a",
+    "I(k %in% [2, 10])": DATA.k < 11,
+    "I(C(k) %in% c(2, 10))": DATA.k < 11,
+    "I(k %% 4 %in% c(-1, 3))": DATA.k == 1234567,
+    "I(2 * -x %% 3)": 2 * (-DATA.x % 3),
+    "ifelse(x > 3, log(x - 3), z)": np.log((DATA.x - 3).where(DATA.x > 3)).fillna(DATA.z),
+    "ifelse(x > 3, no='low', yes='high')": DATA.x <= 3,
+    "np.where(b, FALSE, TRUE)": ~DATA.b,
+    "pmax(x - 3, 0)": (DATA.x - 3).clip(lower=0),
+    "np.minimum(x, z)": DATA[["x", "z"]].min(axis=1),
+    "as.numeric(b)": DATA.b,
+    "relevel(h, 'v')": DATA.h == "u",
+    "relevel(factor(h), ref='v')": DATA.h == "u",
+    "sin(2 * pi * x / 12)": np.sin(2 * np.pi * DATA.x / 12),
+    "np.cos(1 + (x - 1) * (np.pi / 6))": np.cos(1 + (DATA.x - 1) * np.pi / 6),
+    "base::log(x)": np.log(DATA.x),
+}
+
+
+@pytest.mark.parametrize("term", SPELLINGS)
+def test_spellings_from_r_and_numpy(term):
+    _, column = columns(f"y ~ {term}").values()
+    np.testing.assert_allclose(column, np.asarray(SPELLINGS[term], float), atol=1e-12)
+    model = sw.ols(f"y ~ {term}", DATA)
+    assert sw.ols(model.formula, DATA).params == model.params
+    predicted = model.predict(DATA[:1])["estimate"].to_numpy()
+    assert predicted == pytest.approx(model.augment()["fitted"].to_numpy()[:1])
+
+
+def test_columns_may_have_the_names_of_constants():
+    data = DATA.assign(pi=DATA.z, TRUE=DATA.h == "u")
+    found = columns("y ~ 0 + I(2 * pi) + sin(pi) + sin(x * `pi`) + I(1 * (b == `TRUE`))", data)
+    expected = [2 * data.z, np.sin(data.z), np.sin(data.x * data.z), data.b == data.TRUE]
+    assert_same_columns(found, list(found), np.transpose(expected))
+    assert list(found)[2:] == ["sin(x * `pi`)", "I(1 * (b == `TRUE`))"]
+    assert list(columns("y ~ pi + TRUE", data)) == ["Intercept", "pi", "TRUE[T.True]"]
 
 
 WIDE = {f"v{k}": np.arange(3.0) for k in range(1000)} | {"y": np.arange(3.0)}
@@ -220,13 +276,17 @@ def test_formulas_within_the_limits():
 
 
 ATOMS = [*"xzghkby.01", "2", "0.5", "1e999", "'a'", "[2, 3]", "TRUE", "Sum", "Sum()", "c()", "`x`"]
+ATOMS += ["pi", "c('a', 2)", "c(TRUE, [1])", "`TRUE`"]
 FUNCTIONS = ["I", "C", "log", "exp", "scale", "center", "poly", "bs", "ns", "boxcox", "power", "Q"]
+FUNCTIONS += ["sin", "pmax", "relevel", "as.numeric", "c", "splines::ns"]
 OPTIONS = ["", "df=", "ref=", "knots=", "raw=", "degree=", "coding=", "case=", "exponent="]
-SIGNS = [*"++-*/:^>&|", "**", "=="]
+SIGNS = [*"++-*/:^>&|", "**", "==", "!=", "%%", "%in%", "&&"]
 EXPRESSIONS = st.recursive(
     st.sampled_from(ATOMS) | st.sampled_from("xzg"),
     lambda inner: st.one_of(
         st.builds("{} {} {}".format, inner, st.sampled_from(SIGNS), inner),
+        st.builds("ifelse({}, {}, {})".format, inner, inner, inner),
+        st.builds("I({})".format, inner),
         st.builds("{}({})".format, st.sampled_from([*FUNCTIONS, "", "-", "!"]), inner),
         st.builds(
             "{}({}, {}{})".format,

@@ -1,14 +1,14 @@
 """The value of an expression on a chunk of rows, always in float64."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from slopewise.document.formats import short
 from slopewise.errors import SlopewiseError, choose, listing, quoted, suggestion
-from slopewise.formula.options import ELEMENTWISE, FACTORS, number_option, options_of
+from slopewise.formula.options import ELEMENTWISE, FACTORS, literal, number_option, options_of
 from slopewise.formula.syntax import (
     Call,
     Chain,
@@ -17,6 +17,7 @@ from slopewise.formula.syntax import (
     Name,
     Node,
     Unary,
+    Vector,
     children,
     columns_in,
 )
@@ -28,15 +29,14 @@ from slopewise.sources.table import Chunk, Request
 from slopewise.sources.words import spelling_key, value_key
 
 Value = Array | Labels
-_ARITHMETIC = {
+_OPERATORS = {
     "+": np.add,
     "-": np.subtract,
     "*": np.multiply,
     "/": np.divide,
     "^": np.power,
     "**": np.power,
-}
-_LOGIC = {
+    "%%": np.mod,
     "<": np.less,
     "<=": np.less_equal,
     ">": np.greater,
@@ -44,8 +44,11 @@ _LOGIC = {
     "==": np.equal,
     "!=": np.not_equal,
     "&": np.logical_and,
+    "&&": np.logical_and,
     "|": np.logical_or,
+    "||": np.logical_or,
 }
+_OF_TWO = {"power": np.power, "pmax": np.maximum, "pmin": np.minimum}
 _POWER_FAMILIES = {"boxcox": box_cox, "yeojohnson": yeo_johnson}
 
 
@@ -77,7 +80,7 @@ def learning_calls(node: Node) -> Iterator[Call]:
         yield node
 
 
-def find_level(wanted: object, levels: list[str] | tuple[str, ...], column: str) -> int:
+def find_level(wanted: object, levels: Sequence[str], column: str) -> int:
     text = number_text(wanted) if isinstance(wanted, float) else str(wanted)
     for key in (str, spelling_key, value_key):
         if key(text) in (keys := [key(level) for level in levels]):
@@ -88,6 +91,32 @@ def find_level(wanted: object, levels: list[str] | tuple[str, ...], column: str)
     )
 
 
+def _as_numbers(node: Node, value: Value) -> Array:
+    """The value as one column of numbers; true and false count as 1 and 0."""
+    if isinstance(value, Labels):
+        if not value.is_boolean:
+            raise SlopewiseError(
+                f"{quoted(node)} holds labels ({listing(map(quoted, value.levels), most=4)}), "
+                "where numbers are needed. Use it as a term of its own, or compare it: "
+                f'I({node} == "{next(iter(value.levels), "")}").'
+            )
+        return np.array([level == "True" for level in value.levels], float)[value.codes]
+    if value.ndim > 1:
+        raise SlopewiseError(f"{node} gives several columns, so it must be a term of its own.")
+    return value
+
+
+def _shared_codes(
+    levels: Sequence[Sequence[str]], codes: Sequence[Array]
+) -> tuple[list[str], list[Array]]:
+    """Several columns' levels as one sorted list, and each column's codes in it."""
+    shared = sorted({level for own in levels for level in own}, key=lambda s: (s.casefold(), s))
+    place = {level: k for k, level in enumerate(shared)}
+    return shared, [
+        np.array([place[level] for level in own], np.intp)[rows] for own, rows in zip(levels, codes)
+    ]
+
+
 @dataclass(frozen=True)
 class Evaluator:
     chunk: Chunk
@@ -96,8 +125,7 @@ class Evaluator:
 
     def value(self, node: Node) -> Value:
         if isinstance(node, Name):
-            column = self.chunk.columns[node.name, "natural"]
-            return column.values if isinstance(column, Numbers) else column
+            return self._value(node)
         with np.errstate(all="ignore"):
             value = self._value(node)
         if isinstance(value, np.ndarray):
@@ -105,19 +133,7 @@ class Evaluator:
         return value
 
     def numbers(self, node: Node) -> Array:
-        """The value as one column of numbers; true and false count as 1 and 0."""
-        value = self.value(node)
-        if isinstance(value, Labels):
-            if not value.is_boolean:
-                raise SlopewiseError(
-                    f"{quoted(node)} holds labels ({listing(map(quoted, value.levels), most=4)}), "
-                    "where numbers are needed. Use it as a term of its own, or compare it: "
-                    f'I({node} == "{next(iter(value.levels), "")}").'
-                )
-            return np.array([level == "True" for level in value.levels], float)[value.codes]
-        if value.ndim > 1:
-            raise SlopewiseError(f"{node} gives several columns, so it must be a term of its own.")
-        return value
+        return _as_numbers(node, self.value(node))
 
     def _value(self, node: Node) -> Value:
         if request := direct_request(node):
@@ -132,30 +148,61 @@ class Evaluator:
                 return booleans(self.numbers(node.operand) == 0)
             case Unary():
                 return self.numbers(node.operand) * (-1 if node.operator == "-" else 1)
-            case Chain(left, (("==" | "!=" as operator, Constant(str(text))),)):
-                return self._equals_text(left, text, operator == "==")
-            case Chain() if node.rest[0][0] != ":":
+            case Chain(left, (("==" | "!=" as operator, right),)):
+                return booleans(self._equal(left, right) == (operator == "=="))
+            case Chain(first, (*before, ("%in%", Vector() | Constant() as right))):
+                choices = right if isinstance(right, Vector) else Vector((right,))
+                left = Chain(first, tuple(before)) if before else first
+                return booleans(self._among(left, literal(choices, node)))
+            case Chain() if all(operator in _OPERATORS for operator, _ in node.rest):
                 return self._chain(node)
             case Call():
                 return self._call(node)
         raise SlopewiseError(f"Cannot compute {quoted(node)}. Use columns, numbers and + - * / ^.")
 
-    def _equals_text(self, node: Node, text: str, wanted: bool) -> Labels:
+    def _equal(self, left: Node, right: Node) -> Array:
+        for node, other in ((left, right), (right, left)):
+            if isinstance(other, Constant) and isinstance(other.value, str):
+                return self._among(node, [other.value])
+        first, second = self.value(left), self.value(right)
+        if isinstance(first, Labels) and isinstance(second, Labels):
+            keys = [[spelling_key(level) for level in side.levels] for side in (first, second)]
+            return np.equal(*_shared_codes(keys, [first.codes, second.codes])[1])
+        return _as_numbers(left, first) == _as_numbers(right, second)
+
+    def _among(self, node: Node, choices: Sequence[Any]) -> Array:
         value = self.value(node)
-        if not isinstance(value, Labels):
+        texts = [choice for choice in choices if not isinstance(choice, float | bool)]
+        if isinstance(value, Labels) and (texts or not value.is_boolean):
+            return np.isin(value.codes, [find_level(c, value.levels, str(node)) for c in choices])
+        if texts:
             raise SlopewiseError(
-                f"{quoted(node)} holds numbers, so it cannot equal the text {quoted(text)}. "
+                f"{quoted(node)} holds numbers, so it cannot equal the text {quoted(texts[0])}. "
                 f"Leave out the quotes, or compare its levels: I(C({node}) == ...)."
             )
-        level = find_level(text, list(value.levels), str(node))
-        return booleans((value.codes == level) == wanted)
+        return np.isin(_as_numbers(node, value), choices)
+
+    def _choose(self, test: Node, branches: Sequence[Node]) -> Value:
+        chosen = self.numbers(test) != 0
+        lenient = replace(self, row_label=None)  # a branch may be undefined where it is not taken
+        values = [
+            Labels(np.zeros(len(chosen), np.intp), [node.value])
+            if isinstance(node, Constant) and isinstance(node.value, str)
+            else lenient.value(node)
+            for node in branches
+        ]
+        labels = [value for value in values if isinstance(value, Labels)]
+        if len(labels) < len(values):
+            return np.where(chosen, *map(_as_numbers, branches, values))
+        levels, codes = _shared_codes([v.levels for v in labels], [v.codes for v in labels])
+        return Labels(np.where(chosen, *codes), levels)
 
     def _chain(self, node: Chain) -> Value:
         result: Any = self.numbers(node.first)
         for operator, operand in node.rest:
             is_plain = isinstance(operand, Constant) and isinstance(operand.value, float)
             right = operand.value if is_plain else self.numbers(operand)  # type: ignore[union-attr]
-            result = (_ARITHMETIC | _LOGIC)[operator](result, right)
+            result = _OPERATORS[operator](result, right)
         return booleans(result) if result.dtype == bool else result
 
     def _call(self, call: Call) -> Value:
@@ -164,14 +211,16 @@ class Evaluator:
             return self._value(argument)
         if call.function in FACTORS:
             value = self.value(argument)
-            return (
-                value if isinstance(value, Labels) else as_labels(Numbers(self.numbers(argument)))
-            )
+            if isinstance(value, Labels):
+                return value
+            return as_labels(Numbers(_as_numbers(argument, value)))
+        if call.function == "ifelse":
+            return self._choose(argument, list(options.values()))
         x = self.numbers(argument)
         if call.function in _POWER_FAMILIES:
             return _POWER_FAMILIES[call.function](x, number_option(call, "power", options["power"]))
-        if call.function == "power":
-            return x ** self.numbers(options["exponent"])
+        if call.function in _OF_TWO:
+            return _OF_TWO[call.function](x, *map(self.numbers, options.values()))
         return (ELEMENTWISE.get(call.function) or self.transforms[call])(x)
 
     def _require_finite(self, node: Node, values: Array) -> None:

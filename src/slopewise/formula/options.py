@@ -5,7 +5,17 @@ from typing import Any
 import numpy as np
 
 from slopewise.errors import SlopewiseError, listing, quoted, suggestion
-from slopewise.formula.syntax import Call, Constant, Group, Name, Node, Unary, Vector
+from slopewise.formula.syntax import (
+    OPERANDS,
+    TRUTHS,
+    Call,
+    Constant,
+    Group,
+    Name,
+    Node,
+    Unary,
+    Vector,
+)
 
 REQUIRED = object()
 ELEMENTWISE = {
@@ -19,20 +29,42 @@ ELEMENTWISE = {
     "sin": np.sin,
     "cos": np.cos,
     "square": np.square,
+    "as.numeric": np.positive,
 }
-FACTORS = ("C", "factor", "as.factor")
+FACTORS = ("C", "factor", "as.factor", "relevel")
 # The options after the first argument, in order, with their defaults.
 _OPTIONS: dict[str, dict[str, Any]] = {
     **{name: {} for name in (*ELEMENTWISE, "I", "center", "scale", "standardize")},
     **{name: {"coding": "treatment", "ref": None, "case": "merge"} for name in FACTORS},
+    "relevel": {"ref": REQUIRED, "coding": "treatment", "case": "merge"},
     "poly": {"degree": 1.0, "raw": False},
     "bs": {"df": None, "knots": None, "degree": 3.0},
     "ns": {"df": None, "knots": None},
     "boxcox": {"power": REQUIRED},
     "yeojohnson": {"power": REQUIRED},
-    "power": {"exponent": REQUIRED},
+    **{name: dict.fromkeys(operands, REQUIRED) for name, operands in OPERANDS.items()},
 }
-_WORDS = {"TRUE": True, "True": True, "FALSE": False, "False": False}
+# Functions of R and statsmodels that are not here, and what to do instead.
+_INSTEAD = {
+    name: advice
+    for names, advice in {
+        "offset": "Subtract it on the left: I(y - z) ~ x.",
+        "lag diff shift cumsum": "A term sees one row at a time, so add that column to the table.",
+        "mean sd std": "Use center(x) or scale(x).",
+        "s cr rcs lo": "For a smooth curve, use ns(x, df=4).",
+        "cut pd.cut": "Split a column with comparisons, as in I(x > 10), or use ns(x, df=4).",
+        "interaction": "Write a:b.",
+        "cbind": "The response is one column; for logit, one row for each yes or no.",
+        "is.na isnan": "Rows with a missing value are dropped, so add that column to the table.",
+    }.items()
+    for name in names.split()
+}
+# For options that those functions have elsewhere.
+_WITHOUT_OPTIONS = {
+    "log": " For another base, use log2() or log10().",
+    "scale": " To subtract the mean alone, use center().",
+    "I": " To compare, use ==.",
+}
 # As statsmodels and formulaic spell them.
 _CODINGS = {
     "Treatment": "treatment",
@@ -42,24 +74,24 @@ _CODINGS = {
 }
 
 
-def _literal(node: Node, call: Call) -> Any:
+def literal(node: Node, within: Node) -> Any:
     match node:
         case Constant():
             return node.value
         case Name():
-            return _WORDS.get(node.name, node.name)
+            return TRUTHS.get(node.name, node.name)
         case Group():
-            return _literal(node.inner, call)
+            return literal(node.inner, within)
         case Unary("-", Constant(float(value))):
             return -value
-        case Vector(items) | Call("c", items):
-            return tuple(_literal(item, call) for item in items)
-    raise SlopewiseError(f"In {call}, {quoted(node)} must be a plain number or quoted text.")
+        case Vector(items):
+            return tuple(literal(item, within) for item in items)
+    raise SlopewiseError(f"In {within}, {quoted(node)} must be a plain number or quoted text.")
 
 
 def options_of(call: Call) -> dict[str, Any]:
-    if call.function == "offset":
-        raise SlopewiseError("Formulas have no offset(). Subtract it on the left: I(y - z) ~ x.")
+    if call.function in _INSTEAD:
+        raise SlopewiseError(f"Formulas have no {call.written}(). {_INSTEAD[call.function]}")
     if call.function not in _OPTIONS:
         hint = suggestion({"ln": "log"}.get(call.function, call.function), _OPTIONS, "functions")
         raise SlopewiseError(
@@ -68,7 +100,10 @@ def options_of(call: Call) -> dict[str, Any]:
         )
     known = _OPTIONS[call.function]
     takes = listing(["a column", *(f"{name}=" for name in known)])
-    misused = SlopewiseError(f"Cannot use {quoted(call)}: {call.function}() takes {takes}.")
+    misused = SlopewiseError(
+        f"Cannot use {quoted(call)}: {call.written}() takes {takes}."
+        + _WITHOUT_OPTIONS.get(call.function, "")
+    )
     if not 1 <= len(call.arguments) <= len(known) + 1:
         raise misused
     found = dict(known)
@@ -81,11 +116,11 @@ def options_of(call: Call) -> dict[str, Any]:
         if name == "coding" and isinstance(node, Call) and node.function in _CODINGS:
             found["coding"] = _CODINGS[node.function]
             for value in [*node.arguments, *(value for _, value in node.keywords)]:
-                found["ref"] = _literal(value, call)
+                found["ref"] = literal(value, call)
         elif name == "coding":
-            found[name] = _CODINGS.get(spelt := _literal(node, call), spelt)
+            found[name] = _CODINGS.get(spelt := literal(node, call), spelt)
         else:
-            found[name] = node if name == "exponent" else _literal(node, call)
+            found[name] = node if call.function in OPERANDS else literal(node, call)
     if "raw" in found:
         found["raw"] = {"T": True, "F": False}.get(found["raw"], found["raw"])
         if found["raw"] not in (True, False):

@@ -2,9 +2,10 @@
 
 import functools
 import itertools
+import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import lark
@@ -20,24 +21,27 @@ _GRAMMAR = r"""
 ?negation: comparison | NOT negation -> unary
 ?comparison: sum (COMPARE sum)?
 ?sum: product (SIGN product)*
-?product: cross (TIMES cross)*
+?product: special (TIMES special)*
+?special: cross (SPECIAL cross)*
 ?cross: signed (COLON signed)*
 ?signed: power | SIGN signed -> unary
 ?power: atom (POWER signed)?
-?atom: NUMBER -> number | NAME -> name | QUOTED -> name | TEXT -> text
+?atom: NUMBER -> number | NAME -> name | QUOTED -> quoted_name | TEXT -> text
      | "(" either ")" -> group
      | "[" either ("," either)* "]" -> vector
-     | NAME "(" (argument ("," argument)*)? ")" -> call
+     | (NAME | PACKAGED) "(" (argument ("," argument)*)? ")" -> call
 ?argument: either | NAME "=" either -> keyword
 
-OR: "|"
-AND: "&"
+OR: "||" | "|"
+AND: "&&" | "&"
 NOT: /!(?!=)/
 COMPARE.2: /[<>=!]=|[<>]/
 SIGN: /[-+]/
 POWER.2: "^" | "**"
 TIMES: /[*\/]/
+SPECIAL: "%%" | "%in%"
 COLON: ":"
+PACKAGED.2: /(base|stats|splines)::[\w.]+/
 NUMBER.2: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?/
 NAME: /([^\W0-9]|\.)([\w.]|[^\x00-\x7f\s\u2010-\u206f\u2190-\u22ff\u00d7\u00f7])*/
 QUOTED: /`[^`]+`/
@@ -45,14 +49,23 @@ TEXT: /"[^"]*"|'[^']*'/
 %ignore /\s+/
 """
 _LITERALS = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'""")
+_LOOKALIKES = {"“": '"', "”": '"', "‘": "'", "’": "'", "−": "-", "–": "-", "×": "*"}
+TRUTHS = {"TRUE": True, "True": True, "FALSE": False, "False": False}
+_PI = ("pi", "np.pi", "numpy.pi", "math.pi")
+_ALIASES = {"where": "ifelse", "maximum": "pmax", "minimum": "pmin", "float": "as.numeric"}
+# The arguments after the first that hold data, by name. All others are options.
+OPERANDS = {"power": ["exponent"], "pmax": ["other"], "pmin": ["other"], "ifelse": ["yes", "no"]}
 
 
 @dataclass(frozen=True)
 class Name:
     name: str
+    is_quoted: bool = field(default=False, compare=False)  # so a column, even if called TRUE or pi
 
     def __str__(self) -> str:
-        return self.name if re.fullmatch(r"[^\W0-9][\w.]*|\.", self.name) else f"`{self.name}`"
+        reserved = self.is_quoted and self.name in (*TRUTHS, *_PI)
+        plain = re.fullmatch(r"[^\W0-9][\w.]*|\.", self.name) and not reserved
+        return self.name if plain else f"`{self.name}`"
 
 
 @dataclass(frozen=True)
@@ -98,9 +111,10 @@ class Chain:
 @dataclass(frozen=True)
 class Vector:
     items: tuple["Node", ...]
+    form: str = "[{}]"
 
     def __str__(self) -> str:
-        return f"[{', '.join(map(str, self.items))}]"
+        return self.form.format(", ".join(map(str, self.items)))
 
 
 @dataclass(frozen=True)
@@ -111,7 +125,8 @@ class Call:
 
     @property
     def function(self) -> str:
-        return re.sub(r"^(np|numpy|math)\.", "", self.written)
+        name = re.sub(r"^((np|numpy|math)\.|\w+::)", "", self.written)
+        return _ALIASES.get(name, name)
 
     def __str__(self) -> str:
         parts = [*map(str, self.arguments), *(f"{key}={value}" for key, value in self.keywords)]
@@ -137,8 +152,9 @@ def children(node: Node) -> Iterator[Node]:
             yield node.first
             yield from (operand for _, operand in node.rest)
         case Call():
-            yield from node.arguments[: 2 if node.function == "power" else 1]
-            yield from (value for key, value in node.keywords if key == "exponent")
+            operands = OPERANDS.get(node.function, [])
+            yield from node.arguments[: 1 + len(operands)]
+            yield from (value for key, value in node.keywords if key in operands)
 
 
 def columns_in(node: Node) -> list[str]:
@@ -147,11 +163,40 @@ def columns_in(node: Node) -> list[str]:
     return list(dict.fromkeys(name for child in children(node) for name in columns_in(child)))
 
 
+def _with_truth(node: Node) -> Node:
+    if isinstance(node, Name) and node.name in TRUTHS and not node.is_quoted:
+        return Constant(float(TRUTHS[node.name]), node.name)
+    return node
+
+
+def _with_pi(node: Node) -> Node:
+    """Only in an angle, and only as a factor, since pi is also a common name for a column."""
+
+    def visit(part: Node, depth: int, is_factor: bool) -> Node:
+        match part:
+            case Group() if depth:
+                return Group(visit(part.inner, depth - 1, is_factor))
+            case Chain(first, rest) if depth:
+                inside = functools.partial(visit, depth=depth - 1, is_factor=rest[0][0] in "*/")
+                return Chain(inside(first), tuple((sign, inside(n)) for sign, n in rest))
+            case Name(name, is_quoted=False) if is_factor and name in _PI:
+                return Constant(math.pi, name)
+        return part
+
+    return visit(node, MAX_NESTING, False)
+
+
 class _Builder(lark.Transformer[Any, Any]):
     def either(self, items: list[Any]) -> Node:
         return Chain(items[0], tuple(zip(map(str, items[1::2]), items[2::2])))
 
-    both = comparison = sum = product = cross = power = either
+    both = sum = product = special = cross = power = either
+
+    def comparison(self, items: list[Any]) -> Node:
+        left, operator, right = items
+        if operator in ("==", "!="):
+            left, right = _with_truth(left), _with_truth(right)
+        return self.either([left, operator, right])
 
     def unary(self, items: list[Any]) -> Node:
         return Unary(str(items[0]), items[1])
@@ -160,7 +205,10 @@ class _Builder(lark.Transformer[Any, Any]):
         return Constant(float(items[0]), str(items[0]))
 
     def name(self, items: list[Any]) -> Node:
-        return Name(items[0].strip("`"))
+        return Name(str(items[0]))
+
+    def quoted_name(self, items: list[Any]) -> Node:
+        return Name(items[0].strip("`"), is_quoted=True)
 
     def text(self, items: list[Any]) -> Node:
         return Constant(items[0][1:-1], str(items[0]))
@@ -177,8 +225,15 @@ class _Builder(lark.Transformer[Any, Any]):
     def call(self, items: list[Any]) -> Node:
         arguments = tuple(item for item in items[1:] if not isinstance(item, tuple))
         if items[0] == "Q" and len(arguments) == 1 and isinstance(arguments[0], Constant):
-            return Name(str(arguments[0].value))  # statsmodels' way to quote a name
-        return Call(str(items[0]), arguments, tuple(i for i in items if isinstance(i, tuple)))
+            return Name(str(arguments[0].value), is_quoted=True)  # as statsmodels quotes a name
+        call = Call(str(items[0]), arguments, tuple(i for i in items if isinstance(i, tuple)))
+        if call.written == "c" and not call.keywords and Name not in map(type, arguments):
+            return Vector(arguments, "c({})")
+        if call.function in ("sin", "cos"):
+            return replace(call, arguments=tuple(map(_with_pi, arguments)))
+        if call.function == "ifelse":
+            return replace(call, arguments=tuple(map(_with_truth, arguments)))
+        return call
 
 
 @functools.cache
@@ -237,7 +292,13 @@ def _complaint(text: str, error: lark.UnexpectedInput) -> str:
     position = error.pos_in_stream or 0
     before = text[max(0, position - 30) : position].strip()
     where = f"after {quoted(before)}" if before else "at the start"
-    return (
-        f"Cannot read the formula: {quoted(token or text[position])} is not expected {where}. "
-        "Join terms with +, and put backticks around a name with spaces or signs: `plot size`."
-    )
+    found = str(token or text[position])
+    if found in _LOOKALIKES:
+        advice = f"Type a plain {_LOOKALIKES[found]} in its place."
+    elif token is not None and token.type == "COMPARE":
+        advice = "Join comparisons with &: I(1 < x & x < 5)."
+    else:
+        advice = (
+            "Join terms with +, and put backticks around a name with spaces or signs: `plot size`."
+        )
+    return f"Cannot read the formula: {quoted(found)} is not expected {where}. {advice}"

@@ -165,16 +165,17 @@ class _Expansion:
                 return self._product(node)
             case Chain(rest=(("^" | "**", Constant(float(power))),)):
                 return self._power(node, power)
-            case Chain(rest=(("|", _), *_)):
+            case Chain(rest=(("|" | "||", _), *_)):
                 raise SlopewiseError(
                     "A formula cannot use | for groups. Add C(group) for a level each, "
                     "or pass cluster= for dependence within groups."
                 )
-            case Constant():
+            case Chain(inner, (("%in%", Name() as outer),)):
+                raise SlopewiseError(f"To nest {inner} within {outer}, write {outer} / {inner}.")
+            case Constant(value):
+                name = value if isinstance(value, str) else node
                 raise SlopewiseError(
-                    f"{node} is not a term. If it is a column, write `{node.value}` in backticks."
-                    if isinstance(node.value, str)
-                    else f"{node} is not a term. If it is a column, write `{node}` in backticks."
+                    f"{node} is not a term. If it is a column, write `{name}` in backticks."
                 )
         raise _arithmetic(node)
 
