@@ -15,6 +15,8 @@ from typer.testing import CliRunner
 
 import slopewise as sw
 from slopewise.cli import app
+from slopewise.numerics.smoothing import smooth
+from slopewise.plots import residuals
 
 HOSTILE = [
     "<script>alert(1)</script>",
@@ -225,3 +227,42 @@ def test_a_refit_that_mends_nothing_is_not_suggested(tmp_path):
     assert "equal_variance" in model.check().serious
     assert model.boxcox().rounded != 1
     assert "Suggested remedies" not in model.report(tmp_path / "r.html", reps=199).read_text()
+
+
+def test_the_spread_band_stays_even_beside_a_gap():
+    errors = []
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        x = np.r_[random.normal(size=150), 15 + random.normal(size=150)]
+        model = sw.ols("y ~ x", {"x": x, "y": x + random.normal(size=300)})
+        band = residuals.against_fitted(model.estimates).panels[0].marks[0]
+        errors.append(np.abs(np.r_[band.high - 2, band.low + 2]).max())
+    assert np.mean(errors) < 0.55
+
+
+def test_a_smoother_keeps_a_line_straight_and_follows_a_clear_curve():
+    random = np.random.default_rng(0)
+    x = random.lognormal(size=80)
+    noise = random.normal(size=80)
+    grid, plain = smooth(x, noise)
+    assert smooth(x, noise + 3 * x)[1] == pytest.approx(plain + 3 * grid, abs=1e-6)
+    x = random.uniform(-1, 1, 400)
+    grid, curve = smooth(x, x * x + 0.1 * random.normal(size=400))
+    assert curve == pytest.approx(grid * grid, abs=0.1)
+
+
+def test_a_model_with_a_time_order_shows_its_residuals_in_that_order(tmp_path):
+    data = table(50) | {"t": np.arange(50)[::-1]}
+    model = sw.ols("y ~ x", data, time="t")
+    axes = model.plot("predictors").axes[-1]
+    assert axes.get_xlabel() == "t"
+    assert axes.lines[1].get_ydata() == pytest.approx(model.augment()["residual"].to_numpy()[::-1])
+    model.report(tmp_path / "r.md", reps=99, seed=1)
+    assert "Residuals in time order" in (tmp_path / "r.md").read_text()
+
+
+def test_the_response_plot_of_a_logit_shows_observed_shares():
+    data = table(300)
+    data["event"] = data["y"] > np.median(data["y"])
+    dots = sw.logit("event ~ x + g", data).plot("response").axes[1].lines[0]
+    assert dots.get_xdata() == pytest.approx([data["event"][data["g"] == k].mean() for k in "abc"])

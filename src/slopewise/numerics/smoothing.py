@@ -28,6 +28,8 @@ def smooth(
     )
     # In a gap between the data, a local line would only be extrapolating.
     grid = np.unique(distinct[np.searchsorted(distinct, grid).clip(0, len(distinct) - 1)])
+    tilt = np.polyfit(rounded[first], means, 1, w=np.sqrt(mass))[0] / np.ptp(x)
+    means -= tilt * (distinct - distinct[0])  # so that the shrinking below never bends a line
     gap = (distinct - grid[:, None]) / np.ptp(distinct)
     nearest = min(
         max(5, int(len(distinct) * np.clip(2 * len(x) ** -0.25, 0.25, 0.8))), len(distinct) - 1
@@ -39,5 +41,9 @@ def smooth(
     near /= near.sum(axis=1, keepdims=True).clip(1e-300)
     centre = (near * gap).sum(axis=1)
     gap -= centre[:, None]
-    slope = (near * gap) @ means / (near * gap * gap).sum(axis=1).clip(1e-300)
-    return grid, near @ means - slope * centre
+    pull = near * gap / (near * gap * gap).sum(axis=1, keepdims=True).clip(1e-300)
+    level, slope = near @ means, pull @ means
+    # At an edge or beside a gap the local slope is extrapolated, so it counts only if it is clear.
+    noise = np.linalg.norm(pull * (means - level[:, None] - slope[:, None] * gap), axis=1)
+    slope *= np.square(slope / np.hypot(slope, 2 * noise).clip(1e-300))
+    return grid, level - slope * centre + tilt * (grid - distinct[0])

@@ -14,6 +14,7 @@ from slopewise.formula.syntax import Call, columns_in
 from slopewise.inference.curves import curve_along, is_numeric, numeric_axes
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array
+from slopewise.plots.residuals import prior_weights
 from slopewise.plots.shown import MOST_PANELS, Shown, as_axis, scatter, windows
 from slopewise.sources.table import Request
 
@@ -25,7 +26,7 @@ def _observed(shown: Shown, x: Array, own: Array, colour: int | str) -> Points:
     y = shown.rows.block[Role.RESPONSE]
     if shown.fit.traits.has_errors:
         return Points(x[own], y[own], colour)
-    weights = np.ones(len(x)) if shown.rows.block.weights is None else shown.rows.block.weights
+    weights = prior_weights(shown.rows)
     centres, shares, _ = windows(
         x[own], weights[own], y[own], int(np.clip(own.sum() ** 0.5 / 1.5, 4, 25))
     )
@@ -105,6 +106,15 @@ def _level_panel(estimates: Estimates, shown: Shown, request: Request) -> Panel:
     return replace(panel, marks=[ranges] if not fit.traits.has_errors else [*panel.marks, ranges])
 
 
+def _share_panel(shown: Shown, request: Request) -> Panel:
+    """The share of events in each level as observed, with no other term held fixed."""
+    y, codes = shown.rows.block[Role.RESPONSE], shown.rows.block[request]
+    panel, levels = shown.boxes(request, y, _y_label(shown.fit)), shown.fit.design.levels(request)
+    kept, weights = [levels.index(name) for name in panel.categories], prior_weights(shown.rows)
+    shares = np.bincount(codes, weights * y)[kept] / np.bincount(codes, weights)[kept]
+    return replace(panel, marks=[Intervals(np.arange(len(kept)), shares, 0 * shares, shares)])
+
+
 def fitted(estimates: Estimates, beside: Estimates | None = None) -> Chart:
     """The most direct picture of the data and the fit that the formula allows."""
     fit, design = estimates.fit, estimates.fit.design
@@ -154,26 +164,17 @@ def response(estimates: Estimates) -> Chart:
     fit, shown = estimates.fit, Shown.of(estimates.fit)
     y, name, panels = shown.rows.block[Role.RESPONSE], fit.design.response.name, []
     for request in fit.design.predictors[:MOST_PANELS]:
-        if fit.traits.has_errors:
-            numeric = is_numeric(fit.design, request)
+        if not is_numeric(fit.design, request):
+            has_errors = fit.traits.has_errors
+            panel = shown.boxes(request, y, name) if has_errors else _share_panel(shown, request)
+        elif fit.traits.has_errors or not np.ptp(y):
             x, label = shown.axis(request)
-            panels.append(
-                Panel(scatter(shown, x, y), label, name)
-                if numeric
-                else shown.boxes(request, y, name)
-            )
-        elif is_numeric(fit.design, request) and np.ptp(y):
-            x, label = _model_axis(shown, request)[:2]
-            panels.append(
-                Panel(
-                    box_plots(split_by(y.astype(int), x)),
-                    label,
-                    name,
-                    categories=fit.design.response.levels,
-                )
-            )
+            panel = Panel(scatter(shown, x, y), label, name)
         else:
-            panels.append(_level_panel(estimates, shown, request))
+            x, label = _model_axis(shown, request)[:2]
+            boxes = box_plots(split_by(y.astype(int), x))
+            panel = Panel(boxes, label, name, categories=fit.design.response.levels)
+        panels.append(panel)
     return Chart(panels, shown.caption(f"{name} against each predictor."))
 
 

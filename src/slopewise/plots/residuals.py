@@ -19,6 +19,7 @@ from slopewise.plots.shown import MOST_PANELS, Shown, scatter, windows
 
 _ENVELOPE_DRAWS = 199
 _BINNED_ROWS = 100_000
+_MOST_JOINED = 300
 
 
 def _against(shown: Shown, x: Array, label: str, title: str = "") -> Panel:
@@ -45,7 +46,7 @@ def _against(shown: Shown, x: Array, label: str, title: str = "") -> Panel:
 def _binned(shown: Shown, x: Array, label: str, title: str) -> Panel:
     """Single yes/no residuals show nothing, so average them (Gelman and Hill)."""
     rows, count = shown.rows, int(np.clip(len(x) ** 0.5, 4, 30))
-    chance, weights = shown.fit.estimator.mean(rows.linear), _prior_weights(rows)
+    chance, weights = shown.fit.estimator.mean(rows.linear), prior_weights(rows)
     centres, gaps, totals = windows(x, weights, rows.block[Role.RESPONSE] - chance, count)
     reach = 2 * np.sqrt(windows(x, weights, chance * (1 - chance), count)[1] / totals)
     marks: list[Mark] = [
@@ -56,8 +57,22 @@ def _binned(shown: Shown, x: Array, label: str, title: str) -> Panel:
     return Panel(marks, label, "observed - expected share", title)
 
 
-def _prior_weights(rows: Rows) -> Array:
+def prior_weights(rows: Rows) -> Array:
     return np.ones(rows.block.size) if rows.block.weights is None else rows.block.weights
+
+
+def _over_time(shown: Shown) -> list[Panel]:
+    """For a model with a time order, the panel in which runs, trends and seasons show."""
+    time = shown.fit.design.specification.time
+    if time is None:
+        return []
+    x, label = shown.axis((time, "numbers"))
+    panel = _against(shown, x, label, "Residuals over time")
+    if shown.fit.traits.has_errors and len(np.unique(x)) == len(x) <= _MOST_JOINED:
+        order = np.argsort(x)
+        path = Line(x[order], shown.rows.residual[order], "muted")
+        panel = replace(panel, marks=[Rule(0), path, Points(x, shown.rows.residual)])
+    return [panel]
 
 
 def _shown(fit: Fit) -> Shown:
@@ -83,6 +98,14 @@ def against_fitted(estimates: Estimates) -> Chart:
     )
 
 
+def over_time(estimates: Estimates) -> Chart:
+    shown = _shown(estimates.fit)
+    return Chart(
+        _over_time(shown),
+        shown.caption("Residuals in time order; long runs on one side show dependence."),
+    )
+
+
 def against_predictors(estimates: Estimates) -> Chart:
     shown, design = _shown(estimates.fit), estimates.fit.design
     panels = [
@@ -92,7 +115,8 @@ def against_predictors(estimates: Estimates) -> Chart:
         for request in design.predictors[:MOST_PANELS]
     ]
     return Chart(
-        panels, shown.caption("Residuals against each predictor; they should stay level and even.")
+        [*panels, *_over_time(shown)],
+        shown.caption("Residuals against each predictor; they should stay level and even."),
     )
 
 
@@ -188,7 +212,7 @@ def qq(estimates: Estimates) -> Chart:
 def _calibration_panel(shown: Shown) -> Panel:
     chance = shown.fit.estimator.mean(shown.rows.linear)
     expected, observed, _ = windows(
-        chance, _prior_weights(shown.rows), shown.rows.block[Role.RESPONSE], 10
+        chance, prior_weights(shown.rows), shown.rows.block[Role.RESPONSE], 10
     )
     ends = np.array([min(expected.min(), observed.min()), max(expected.max(), observed.max())])
     return Panel(

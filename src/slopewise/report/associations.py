@@ -11,9 +11,10 @@ from slopewise.inference.effects import average_changes
 from slopewise.inference.estimates import Estimates
 from slopewise.inference.response_mean import ResponseMean
 from slopewise.inference.scales import ResponseScale, response_scale
+from slopewise.numerics.factorisation import orthonormal
 from slopewise.report.comparisons import Comparison, Namer, comparisons
 
-_MOST_FOR_A_FACTOR = 6
+_MOST_FOR_A_FACTOR, _MOST_INTERACTIONS = 6, 3
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Association:
     sentence: str
     strength: float  # the size of its t statistic
     clear: bool
+    is_interaction: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,11 @@ class _Wording:
     namer: Namer
     estimates: Estimates
     scale: ResponseScale
+
+    @property
+    def varies(self) -> bool:
+        """Whether a step's effect differs from row to row once the transform is undone."""
+        return self.scale.inverse is not None and not self.scale.log_base
 
     @property
     def outcome(self) -> str:
@@ -108,7 +115,34 @@ def _sentence(
         if np.isfinite(estimate)
         else "cannot be estimated from these data"
     )
+    if wording.varies:
+        opening = f"averaged over these rows, {opening}"
     return f"{opening[0].upper()}{opening[1:]} {clause}."
+
+
+def _interactions(estimates: Estimates, namer: Namer) -> list[Association]:
+    """Whether the separate comparisons differ, which their own intervals cannot tell."""
+    fit, found = estimates.fit, []
+    terms = [term for term in fit.design.formula.terms if len(term.variables) > 1]
+    keys = {term.key for term in fit.design.formula.terms}
+    for term in terms if len(terms) <= _MOST_INTERACTIONS else []:
+        columns = fit.design.columns_of([term])
+        # Without both main effects, or below a higher term, its test asks something else.
+        plain = all(frozenset([variable]) in keys for variable in term.variables)
+        plain &= not any(term.key < key for key in keys) and not fit.basis.aliased[columns].any()
+        if not plain or not len(term.variables) == len(term.columns) == 2 or fit.exact:
+            continue
+        if len(columns) == 1:
+            p_value = estimates.coefficients.p_value[columns[0]]
+        else:
+            p_value = estimates.wald(orthonormal(fit.directions[columns]), fit.effects).p_value
+        if np.isfinite(p_value):
+            first, second = map(namer.label, term.columns)
+            clear = bool(p_value < 1 - estimates.level)
+            claim = f"association with {first} depends on {second} ({formats.p_equals(p_value)})"
+            sentence = f"The {claim}." if clear else f"It is not clear whether the {claim}."
+            found.append(Association(term.name, sentence, 0.0, clear, is_interaction=True))
+    return found
 
 
 def associations(estimates: Estimates, namer: Namer) -> list[Association]:
@@ -140,4 +174,5 @@ def associations(estimates: Estimates, namer: Namer) -> list[Association]:
                     "overstates."
                 )
             told.append(Association(column, text, float(strength[k]), bool(clear[k])))
-    return told
+    # On the response's own scale, any transform but the log makes every effect depend on the rest.
+    return told + ([] if wording.varies else _interactions(estimates, namer))

@@ -46,7 +46,8 @@ _MOST_IN_ANSWER, _MOST_HISTOGRAMS, _MOST_IN_VIEW = 3, 24, 20
 def _answer(estimates: Estimates, namer: Namer, told: list[Association]) -> list[Block]:
     if not told:
         return [Paragraph(text, "lead") for text in words.intercept_sentences(estimates, namer)]
-    leading = told
+    dependences = [one for one in told if one.is_interaction]
+    leading = told = [one for one in told if not one.is_interaction]
     if len(told) > _MOST_IN_ANSWER:
         ranked = sorted(told, key=lambda one: -one.strength)
         ranked = [one for one in ranked if one.clear] or ranked[:1]
@@ -55,12 +56,12 @@ def _answer(estimates: Estimates, namer: Namer, told: list[Association]) -> list
             key=lambda one: sum(o.column == one.column and o.strength > one.strength for o in told)
         )
         leading = ranked[:_MOST_IN_ANSWER]
-    notes = words.association_notes(estimates, leading)
+    notes = words.association_notes(estimates, leading + dependences)
     if len(leading) < len(told):
         opening = "These stand out most" if leading[0].clear else "No term stands out on its own"
         notes.insert(0, f"{opening}; the rest are under Coefficients.")
     return [
-        *(Paragraph(one.sentence, "lead") for one in leading),
+        *(Paragraph(one.sentence, "lead") for one in leading + dependences),
         Paragraph(" ".join([*notes, words.fit_sentence(estimates, namer)])),
     ]
 
@@ -134,7 +135,8 @@ def _coefficients(estimates: Estimates, namer: Namer, told: list[Association]) -
     ]
     if many:
         blocks.append(Section("All coefficients", coefficient_tables(estimates), folded=True))
-    rest = [one.sentence for one in told] if len(told) > _MOST_IN_ANSWER else []
+    cut_short = sum(not one.is_interaction for one in told) > _MOST_IN_ANSWER
+    rest = [one.sentence for one in told] if cut_short else []
     sentences = [
         *rest,
         *words.adjustment_sentences(estimates, namer),
@@ -187,6 +189,8 @@ def _conditions(checks: Checks) -> list[Block]:
             blocks.append(Section(title, [f.callout() for f in quiet], folded=True))
     if not checks.estimates.fit.exact:
         blocks.append(residuals.overview(checks.estimates))
+        if checks.estimates.fit.design.specification.time:
+            blocks.append(residuals.over_time(checks.estimates))
     return [*blocks, *(Paragraph(notice, "note") for notice in checks.notices)]
 
 
