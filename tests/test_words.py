@@ -151,3 +151,71 @@ def test_a_powerless_overall_test_is_not_read_as_chance():
     model = sw.ols("y ~ .", data)
     assert model.glance()["f_p_value"][0] > 0.05
     assert "little power" in model.explain()
+
+
+def test_an_effect_that_varies_by_row_is_called_an_average(meals):
+    assert first(sw.ols("sqrt(tip) ~ bill", meals)).startswith("Averaged over these rows, each")
+    assert "Averaged" not in first(sw.ols("log(tip) ~ bill", meals))
+
+
+def test_an_interaction_is_tested_in_words(meals):
+    assert "The association with bill depends on day (p < 0.0001)." in (
+        sw.ols("tip ~ bill * day", meals).explain()
+    )
+    model = sw.ols("y ~ x * g", table(60))
+    assert f"with x depends on g (p = {p_value(model.test('x:g = 0')['p_value'][0])})" in (
+        model.explain()
+    )
+    assert "It is not clear whether" in sw.ols("tip ~ noise * day", meals).explain()
+    for formula in ("tip ~ day / bill", "tip ~ bill * day * noise", "sqrt(tip) ~ bill * day"):
+        assert "depends on" not in sw.ols(formula, meals).explain()
+
+
+@pytest.mark.parametrize(
+    "stated",
+    [
+        *({"random_sample": "no"}, {"census": "False"}, {"randomized": True}, {"time": 3}),
+        *({"label": ["who"]}, {"labels": "bill"}, {"units": {"bill": 3}}, {"population": 3}),
+    ],
+)
+def test_a_statement_of_the_wrong_kind_is_refused(meals, stated):
+    with pytest.raises(sw.SlopewiseError, match=f"{next(iter(stated))} must be"):
+        sw.ols("tip ~ bill", meals).explain(**stated)
+
+
+def finding(model, condition):
+    return next(found for found in model.check().findings if found.condition == condition)
+
+
+def test_predictors_that_interact_can_still_overlap():
+    data = table(200)
+    data["twin"] = data["x"] + 0.05 * data["x"].std() * np.random.default_rng(9).normal(size=200)
+    found = finding(sw.ols("y ~ x * twin", data), "collinearity")
+    assert found.verdict == "serious"
+    correlation = np.corrcoef(data["x"], data["twin"])[0, 1]
+    assert found.measures[-1].value == pytest.approx(1 / (1 - correlation**2))
+    data["year"] = 2000 + data["x"]
+    assert finding(sw.ols("y ~ year * g", data), "collinearity").verdict == "no_concern"
+
+
+def test_the_joint_test_for_overlap_takes_whole_terms():
+    data = table(200)
+    data["a code"] = np.searchsorted(["a", "b", "c"], data["g"]) + 0.2 * data["w"] / data["w"].std()
+    model = sw.ols("y ~ x + g + `a code`", data)
+    code = finding(model, "collinearity").code
+    assert code == "m.test('`a code` = 0, g = 0')"
+    assert model.test(code[8:-2])["df"][0] == 3
+
+
+def test_a_suggested_median_fit_keeps_the_clusters():
+    data = table(600, clusters=40)
+    data["y"] = np.random.default_rng(0).laplace(size=300).repeat(2) * np.tile([1, -1], 300)
+    found = finding(sw.ols("y ~ x", data, cluster="cluster"), "normality")
+    assert found.code == "sw.lad('y ~ x', data, cluster='cluster')"
+
+
+def test_an_equation_breaks_between_terms(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    lines = str(sw.ols("y ~ x * g + w", table())).split("\n\n")[1].splitlines()
+    assert len(lines) > 2
+    assert all(re.match(r"    [-+] [\d.]+ \w", line) and len(line) <= 40 for line in lines[1:])

@@ -1,6 +1,6 @@
 """What a check found, and what the user said about the study."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
@@ -17,6 +17,23 @@ _WORDS: dict[Verdict, tuple[str, Tone]] = {
     "not_assessed": ("not assessed", "neutral"),
     "no_concern": ("no concern found", "good"),
 }
+
+
+def _all_text(values: object) -> bool:
+    return isinstance(values, Collection) and all(isinstance(value, str) for value in values)
+
+
+# A word such as "no" is true to Python, and would turn a report's claim round.
+_KINDS: list[tuple[tuple[str, ...], str, Callable[[Any], bool]]] = [
+    (("random_sample", "census"), "True or False", lambda v: np.isscalar(v) and v in (0, 1)),
+    (("population", "time", "label"), "text", lambda v: isinstance(v, str)),
+    (("randomized",), "a predictor's name, or a list of them", _all_text),
+    (
+        ("labels", "units"),
+        "a dict from columns to text",
+        lambda v: isinstance(v, Mapping) and _all_text([*v, *v.values()]),
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -40,7 +57,12 @@ class Study:
             raise SlopewiseError(
                 f"There is no option {quoted(name)}. {suggestion(name, known, 'options')}"
             )
-        return cls(**{name: value for name, value in stated.items() if value is not None})
+        given = {name: value for name, value in stated.items() if value is not None}
+        for names, kind, fits in _KINDS:
+            for name in names:
+                if name in given and not fits(given[name]):
+                    raise SlopewiseError(f"{name} must be {kind}, not {quoted(given[name])}.")
+        return cls(**given)
 
     @property
     def assigned(self) -> list[str]:

@@ -97,4 +97,12 @@ def normality(estimates: Estimates, rows: Rows, shape: Array, sd: Array) -> Find
 
 
 def _median_call(fit: Fit) -> str:
-    return f"sw.lad({str(fit.design.formula)!r}, data)"
+    specification = fit.design.specification
+    roles = {"cluster": specification.cluster, "weights": specification.weights}
+    # Values that were passed in place of a column's name have no name to repeat.
+    kept = "".join(
+        f", {role}={role if column == f'{role}=' else repr(column)}"
+        for role, column in roles.items()
+        if column
+    )
+    return f"sw.lad({str(specification.formula)!r}, data{kept})"

@@ -1,5 +1,6 @@
 """A document as plain text that fits the terminal."""
 
+import re
 import shutil
 import textwrap
 from collections.abc import Sequence
@@ -29,10 +30,21 @@ def render(document: Document, width: int | None = None) -> str:
 
 
 def _wrap(text: str, width: int, first: str = "", rest: str = "") -> list[str]:
-    room = max(width - len(first), 8)
+    room = max(width - max(len(first), len(rest)), 8)
     wrapped = textwrap.wrap(printable(text), room, break_on_hyphens=False)
     lines = [piece for line in wrapped for piece in chop_cells(line, room)]
     return [(rest if k else first) + line for k, line in enumerate(lines)]
+
+
+def _code(text: str, width: int) -> list[str]:
+    """Break a long sum before a sign, so that each coefficient stays beside its term."""
+    lines: list[str] = []
+    for piece in re.split(r" (?=[-+] )", printable(text)):
+        if lines and cell_len(f"{lines[-1]} {piece}") <= width:
+            lines[-1] += f" {piece}"
+        else:
+            lines += _wrap(piece, width, "    " if lines else "  ", "    ")
+    return lines
 
 
 def _blocks(blocks: Sequence[Block], width: int, *, spaced: bool = True) -> list[str]:
@@ -48,7 +60,7 @@ def _block(block: Block, width: int) -> list[str]:
         case Paragraph():
             return _wrap(block.text, width)
         case Code():
-            return _wrap(block.text, width, "  ", "    ")
+            return _code(block.text, width)
         case Bullets():
             return [line for item in block.items for line in _wrap(item, width, "- ", "  ")]
         case Table():
