@@ -39,7 +39,7 @@ class Answer:
 
     def decisions(self, alpha: float) -> Array:
         """1 to reject, -1 not to, and 0 where simulation error or a near tie leaves it open."""
-        margin = alpha / 5 + (2 * share_error(alpha, self.reps) if self.reps else 0)
+        margin = alpha / 10 + (2 * share_error(alpha, self.reps) if self.reps else 0)
         return (self.p_value < alpha - margin).astype(int) - (self.p_value > alpha + margin)
 
 
