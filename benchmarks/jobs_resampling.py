@@ -79,6 +79,7 @@ def numpy_permutation(x, y, reps):
     random, q = np.random.default_rng(1), np.linalg.qr(np.roll(x, -2, axis=1))[0]
     reduced = y - q[:, :-1] @ (q[:, :-1].T @ y)
     weights, draws = q[:, -1] ** 2 / (1 - np.square(q).sum(axis=1)), []
+    weights *= ((1 - 1 / len(y)) / (1 - q[:, -1] ** 2)) ** 4
     for size in batches(reps, len(y)):
         errors = random.permuted(np.tile(reduced, (size, 1)), axis=1)
         effects = errors @ q

@@ -80,15 +80,28 @@ def measured(job, folder, tries=3):
 def streaming(folder, rows):
     print(f"| Job | {rows // 10:,} rows | Peak | {rows:,} rows | Peak |\n|" + " --- |" * 5)
     for number, job in enumerate(JOBS):
-        found = [measured(job, first_files(folder, n), 3 if number < 3 else 1) for n in (rows // 10, rows)]
-        print(f"| {job} | " + " | ".join(f"{s:.2f} s | {peak:.0f} MB" for s, peak in found) + " |", flush=True)
+        found = [
+            measured(job, first_files(folder, n), 3 if number < 3 else 1)
+            for n in (rows // 10, rows)
+        ]
+        print(
+            f"| {job} | " + " | ".join(f"{s:.2f} s | {peak:.0f} MB" for s, peak in found) + " |",
+            flush=True,
+        )
 
 
 def local_cluster(count):
     from distributed import LocalCluster
 
     single = dict.fromkeys(["POLARS_MAX_THREADS", "OMP_NUM_THREADS", "ARROW_IO_THREADS"], "1")
-    return LocalCluster(n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, env=single, memory_limit=0)
+    return LocalCluster(
+        n_workers=count,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        env=single,
+        memory_limit=0,
+    )
 
 
 def workers(folder, rows):
@@ -123,14 +136,15 @@ def passes(folder, rows):
         started = time.perf_counter()
         found = work_on(job, piece, *details, **options)
         seen["seconds"] += time.perf_counter() - started
-        seen["rows"] += piece.size * len(piece.frame.columns) / 11
+        seen["rows"] += piece.size * min(len(piece.frame.columns) / 11, 1)
         seen["back"] += len(pickle.dumps(found))
         seen["out"] = max(seen["out"], len(job))
         return found
 
-    cluster._work_on, n = counted, 4 * FILE_ROWS
-    dask.config.set(scheduler="sync")
-    data = dd.read_parquet(first_files(folder, n))
+    cluster._work_on, count = counted, 10
+    n = count * FILE_ROWS
+    dask.config.set({"scheduler": "sync", "optimization.tune.active": False})
+    data = dd.read_parquet(first_files(folder, n), split_row_groups=False)
 
     def fitted(**options):
         return lambda: sw.ols(FORMULA, data, **options)
@@ -154,14 +168,17 @@ def passes(folder, rows):
         "`select` by BIC": (plain, lambda m: m.select(criterion="bic")),
         "`report`": (plain, lambda m: m.report(folder.with_name("report.html"))),
     }
-    print("| Analysis | Passes | Sent to each worker | Sent back for each partition | Work for each million rows |\n|" + " --- |" * 5)
+    print("| Analysis | Passes | Out | Back | Work |\n|" + " --- |" * 5)
     for name, (before, analysis) in analyses.items():
         model = before and before()
         model and model.tidy()
         seen.clear()
         analysis(model)
-        out, back, work = seen["out"] / 1e3, seen["back"] / 4e3, seen["seconds"] / 4
-        print(f"| {name} | {seen['rows'] / n:.1f} | {out:,.0f} kB | {back:,.0f} kB | {work:.2f} s |", flush=True)
+        out, back, work = seen["out"] / 1e3, seen["back"] / 1e3 / count, seen["seconds"] / count
+        print(
+            f"| {name} | {seen['rows'] / n:.1f} | {out:,.0f} kB | {back:,.0f} kB | {work:.2f} s |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
@@ -177,4 +194,6 @@ if __name__ == "__main__":
     else:
         write(everything := given.folder / "all", given.rows)
         for part in given.parts:
-            {"streaming": streaming, "workers": workers, "passes": passes}[part](everything, given.rows)
+            {"streaming": streaming, "workers": workers, "passes": passes}[part](
+                everything, given.rows
+            )

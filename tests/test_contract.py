@@ -169,3 +169,8 @@ def test_other_processes_get_equal_draws(start):
     with multiprocessing.get_context(start).Pool(1) as pool:
         found = pool.apply_async(model.bootstrap, kwds={"reps": 999, "seed": 1}).get(120)
     assert np.array_equal(found.draws, expected)
+
+
+def test_names_from_statsmodels_point_to_ours():
+    with pytest.raises(AttributeError, match=r"no 'conf_int'. Use tidy"):
+        sw.ols("food ~ income", sw.datasets.engel()).conf_int()

@@ -155,7 +155,7 @@ def test_a_lone_column(save):
 
 def test_rows_are_named_as_a_spreadsheet_numbers_them(save):
     content = 'Title\n\n"a\nb",y,x\n"c\nd",1,2\n\ne,2,4\nf,4,5\n'
-    assert design_of("y ~ x", save(content)).row_labels().tolist() == [4, 6, 7]
+    assert design_of("y ~ x", save(content)).row_labels(np.arange(3)).tolist() == [4, 6, 7]
 
 
 def test_a_stray_word_far_down_is_named_with_its_row(save):

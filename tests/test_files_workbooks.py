@@ -5,6 +5,7 @@ import itertools
 import struct
 import zipfile
 
+import numpy as np
 import pandas as pd
 import pytest
 import xlsxwriter
@@ -156,7 +157,7 @@ def test_dates_booleans_and_labels(book):
 
 def test_rows_keep_their_numbers_in_an_offset_table(book):
     path = book({"s": {"y": [1, 2, 4, 3], "x": [1, 2, 3, "oops"]}}, startrow=4, startcol=2)
-    assert design_of("y ~ 1", path).row_labels().tolist() == [6, 7, 8, 9]
+    assert design_of("y ~ 1", path).row_labels(np.arange(4)).tolist() == [6, 7, 8, 9]
     with pytest.raises(sw.SlopewiseError, match="'oops' in row 9"):
         design_of("y ~ x", path)
 

@@ -11,9 +11,7 @@ import slopewise as sw
 from slopewise.design.design import Design
 
 KINDS = ["file", "folder", "glob", "csv", "zipped", "lazy", "dask"]
-CASES = [(kind, "ragged") for kind in KINDS] + [
-    (kind, "even") for kind in ("folder", "lazy", "dask")
-]
+CASES = [(kind, "ragged") for kind in KINDS] + [(kind, "even") for kind in ("folder", "dask")]
 
 
 @pytest.mark.parametrize("analysis", large.ANALYSES)

@@ -127,3 +127,11 @@ def test_how_wild_an_outlier_is_makes_no_difference(se):
 def test_a_slope_that_rests_on_one_row_still_has_an_overall_test():
     model = sw.lad("y ~ 0 + x", {"y": [1.0, -2, 3, 0.5, -1, 8], "x": [0, 0, 0, 0, 0, 2]})
     assert model.glance()["f_p_value"][0] == pytest.approx(model.tidy()["p_value"][0])
+
+
+def test_of_equally_good_fits_the_lowest_is_chosen_in_any_order():
+    y, g = np.array([3.0, 1, 4, 2, 10, 30, 20, 40]), np.repeat(["a", "b"], 4)
+    for seed in range(10):
+        order = np.random.default_rng(seed).permutation(8)
+        found = sw.lad("y ~ g", {"y": y[order], "g": g[order]}).params
+        assert list(found.values()) == pytest.approx([2, 18])

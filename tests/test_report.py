@@ -122,7 +122,7 @@ def test_many_rows_make_a_small_page(tmp_path):
         tmp_path / "r.html", reps=199
     )
     assert page.stat().st_size < 1_000_000
-    assert "a random 3,000 of 300,000 rows" in page.read_text()
+    assert "a fixed random 3,000 of 300,000 rows" in page.read_text()
 
 
 def test_names_stay_text_in_a_page_and_its_pictures(hostile, tmp_path):

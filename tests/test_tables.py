@@ -166,8 +166,10 @@ def test_unusable_tables(data, message):
 )
 def test_results_come_back_in_the_callers_library(data, kind):
     model = sw.ols("y ~ x + g", data)
-    for result in (model.tidy(), model.glance(), model.augment(), model.predict(data)):
+    for result in (model.tidy(), model.glance()):
         assert isinstance(result, kind)
+    for result in (model.augment(), model.predict(data)):
+        assert isinstance(result, pl.LazyFrame if isinstance(data, pl.LazyFrame) else kind)
     expected = [1.891111, 1.028889, 0.221111, 0.042222]
     assert np.asarray(model.tidy()["estimate"]) == pytest.approx(expected, abs=1e-6)
 
@@ -218,8 +220,8 @@ def test_later_changes_to_the_data_do_not_reach_the_model(library):
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars", "arrow"])
-def test_float_columns_are_not_copied(library):
-    frame = LIBRARIES[library](BASE)
+def test_long_float_columns_are_not_copied(library):
+    frame = LIBRARIES[library]({name: values * 2_000 for name, values in BASE.items()})
     design = design_of("y ~ x", frame)
     own = (lambda name: frame[name].chunk(0)) if library == "arrow" else frame.__getitem__
     assert np.shares_memory(design.whole("x"), own("x").to_numpy())
@@ -314,3 +316,18 @@ def test_any_table_gives_a_design_or_a_message(fitted, new, library, term):
     except sw.SlopewiseError:
         return
     assert np.isfinite(design.matrix(block)).all()
+
+
+def test_overwriting_the_array_behind_a_frame_never_changes_a_result():
+    def fitted(n):
+        x, y = np.random.default_rng(0).normal(size=(2, n))
+        model = sw.ols("y ~ x", pl.DataFrame({"x": x, "y": y}), se="classical")
+        return model, x, sw.ols("y ~ x", {"x": x, "y": y}, se="HC3").tidy()
+
+    model, x, expected = fitted(500)
+    x[7] = 50
+    assert model.with_se("HC3").tidy().equals(expected)
+    model, x, _ = fitted(30_000)
+    x += 1
+    with pytest.raises(sw.SlopewiseError, match="'x' was overwritten after the fit"):
+        model.with_se("HC3")

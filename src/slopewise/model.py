@@ -70,6 +70,15 @@ _PLOTS: dict[str, Callable[[Estimates], Chart]] = {
     "response": relations.response,
     "pairs": relations.pairs,
 }
+# Names that users bring from statsmodels.
+_INSTEAD = {
+    "summary": "print(model)",
+    "fit": "it as it is: it is already fitted",
+    "cov_params": "vcov()",
+    **dict.fromkeys(["conf_int", "bse", "pvalues", "tvalues"], "tidy()"),
+    **dict.fromkeys(["resid", "residuals", "fittedvalues"], "augment()"),
+    **dict.fromkeys(["rsquared", "rsquared_adj", "aic", "bic", "nobs"], "glance()"),
+}
 
 
 class Coefficients(dict[str, float]):
@@ -100,6 +109,12 @@ class Model(Printable):
         model = cls(Estimates(fit, covariance_of(fit, name, lags), level))
         warn_about(model._notices)
         return model
+
+    if not TYPE_CHECKING:  # it would hide misspelt names from type checkers
+
+        def __getattr__(self, name: str) -> Any:
+            advice = f" Use {_INSTEAD[name]}." if name in _INSTEAD else ""
+            raise AttributeError(f"A model has no {name!r}.{advice}", name=name, obj=self)
 
     @property
     def _fit(self) -> Fit:

@@ -12,6 +12,7 @@ consistent if not. The critical value then allows for three things:
 The weights on these were chosen by simulation; see `benchmarks/intervals.py`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -120,8 +121,8 @@ class _Working:
             0.975, np.maximum(critical, t_critical(0.95, min(fit.df_residual, 1e6)))
         )
 
-    def joint(self, directions: Array) -> tuple[float, float]:
-        return self.plain.joint(directions)
+    def joint(self, sets: Sequence[Array]) -> list[tuple[float, float]]:
+        return self.plain.joint(sets)
 
     def df_in_bulk(self) -> None:
         return None

@@ -1,6 +1,6 @@
 """What all covariances share. They live in the fit's orthonormal coordinates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -20,8 +20,8 @@ class Reference(Protocol):
     def df(self, directions: Array) -> Array:
         """Degrees of freedom for the t statistic along each row."""
 
-    def joint(self, directions: Array) -> tuple[float, float]:
-        """For orthonormal rows, a factor for their Wald F and its denominator df."""
+    def joint(self, sets: Sequence[Array]) -> list[tuple[float, float]]:
+        """For each set of orthonormal rows, a factor for its Wald F and the denominator df."""
 
     def df_in_bulk(self) -> Df | None:
         """`df` as a function that needs no rows, if one is affordable."""
@@ -34,8 +34,8 @@ class FixedDf:
     def df(self, directions: Array) -> Array:
         return np.full(len(directions), float(self.value))
 
-    def joint(self, directions: Array) -> tuple[float, float]:
-        return 1.0, self.value
+    def joint(self, sets: Sequence[Array]) -> list[tuple[float, float]]:
+        return [(1.0, self.value)] * len(sets)
 
     def df_in_bulk(self) -> Df:
         return self.df

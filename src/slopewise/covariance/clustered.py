@@ -4,7 +4,7 @@ Within each cluster the rows are rotated until its block of the hat matrix is di
 `rank` rows remain, each with its own leverage, and the adjustments are those for single rows.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -159,7 +159,10 @@ class ClusterSatterthwaite:
         own, adjusted = merge_all(add, map_ordered(sums, self.bundles))
         return QuarticDf.of(own, adjusted, self.borrowing)
 
-    def joint(self, directions: Array) -> tuple[float, float]:
+    def joint(self, sets: Sequence[Array]) -> list[tuple[float, float]]:
+        return list(map(self._joint, sets))
+
+    def _joint(self, directions: Array) -> tuple[float, float]:
         each = sum(b.z.size * 4 + len(b.z) * b.z.shape[2] ** 2 for b in self.bundles)
         left, right, weights = direction_pairs(directions, max(32, int(_AFFORDABLE_WORK / each)))
         total = weights @ self._variances(left, right)

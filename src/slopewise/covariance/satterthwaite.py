@@ -8,7 +8,7 @@ The second sum is the costly one. It lies between 0 and sum_i a_i^4 h_i / (1 - h
 out only as closely as the interval needs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,15 +73,21 @@ class Satterthwaite:
             return None
         return QuarticDf.of(*self.fit.fold(step), self.borrowing)
 
-    def joint(self, directions: Array) -> tuple[float, float]:
+    def joint(self, sets: Sequence[Array]) -> list[tuple[float, float]]:
         """The same two sums, with a_i a_j read as the dot product of two rows' coordinates."""
+        single = [directions for directions in sets if len(directions) == 1]
+        several = [directions for directions in sets if len(directions) > 1]
+
+        def brackets(rows: Rows) -> Array:
+            lengths = [column_dots(along, along) for along in (d @ rows.z for d in several)]
+            return dots(np.square(lengths), _bracket_weights(rows))
+
+        df = iter(self.df(np.vstack(single)).tolist() if single else [])
+        sums = iter(self.fit.fold(brackets).tolist() if several else [])
+        return [(1.0, next(df)) if len(d) == 1 else self._joint(d, *next(sums)) for d in sets]
+
+    def _joint(self, directions: Array, own: float, bound: float) -> tuple[float, float]:
         n, rank, size = self.fit.n, self.fit.rank, len(directions)
-
-        def bracket(rows: Rows) -> Array:
-            along = directions @ rows.z
-            return _bracket_weights(rows) @ column_dots(along, along) ** 2
-
-        own, bound = self.fit.fold(bracket)
         pairs, each = size * (size + 1) / 2, n * rank**2
         if each * pairs > _FREE_WORK and bound / 2 <= _ALLOWED_ERROR * pairs:
             cross = bound / 2

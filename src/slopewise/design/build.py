@@ -141,12 +141,12 @@ def _learnt(
     encoding = Encoding(columns, transforms, {variable.node: variable for variable in variables})
     encoder = _Encoder(encoding, response, roles)
     design = Design(
-        specification,
         table,
+        Held(encoder(example)),
+        specification,
         encoding,
         code_terms(formula, encoding.variables),
         response,
-        Held(encoder(example)),
         len(getattr(columns[roles[Role.CLUSTER]], "levels", ())) if Role.CLUSTER in roles else 0,
         census.incomplete + census.weightless,
         (*_reading_notices(table, census), *notices),
@@ -194,7 +194,7 @@ def _streamed(specification: Specification, table: Table, scan: Scan, screen: Sc
     )
     if not (guess and held and found.guessed and found.sums):
         return replace(design, store=stream)
-    stream.memo.update(zip([Role.RESPONSE], found.sums[1:]))
+    stream.memo["tallies"] = dict(zip([Role.RESPONSE], found.sums[1:]))
     return replace(design, store=stream, first_sums=(guess.design.shift(), found.sums[0]))
 
 

@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from slopewise.design.blocks import Block, Role, Values, cut, join
+from slopewise.errors import Unreadable, quoted
 from slopewise.numerics import Array
 from slopewise.numerics.memory import require_memory
 from slopewise.numerics.parallel import Memo, add, map_ordered, merge_all
 from slopewise.sources.frames import Records
 from slopewise.sources.pieces import Piece
 from slopewise.sources.scan import Scan
-from slopewise.sources.table import Chunk
+from slopewise.sources.table import COPIED_ROWS, Chunk
 
 Out = TypeVar("Out")
 Edit = Callable[[Values], Values]
@@ -31,12 +32,27 @@ class Held:
     def n(self) -> int:
         return len(self.values[Role.POSITION])
 
+    def _require_unchanged(self) -> None:
+        """Long columns are not copied, so watch some of their values."""
+        if self.n <= COPIED_ROWS:
+            return
+        for key, values in self.values.items():
+            if isinstance(key, tuple) and values.dtype == float:
+                watched = values[:: self.n // 64].tobytes()
+                if self.memo.setdefault((key, "watched"), watched) != watched:
+                    raise Unreadable(
+                        f"The array behind column {quoted(key[0])} was overwritten after the fit. "
+                        "Fit the model again, or build the table from a copy of the array."
+                    )
+
     def fold(
         self, step: Callable[[Block], Out], merge: Callable[[Out, Out], Out], size: int
     ) -> Out:
+        self._require_unchanged()
         return merge_all(merge, map_ordered(step, cut([Block.of(self.values)], size)))
 
     def take(self, rows: Array) -> Block:
+        self._require_unchanged()
         return Block.of(self.values).take(rows)
 
     def without(self, rows: Array) -> "Held":

@@ -42,9 +42,11 @@ class Survey:
 
 
 def survey(scan: Scan, screen: Screen, guess: Guess | None) -> Survey:
-    design = guess and guess.design
-    shift = design.shift() if design else np.zeros(0)
-    two_valued = design and not design.tally(Role.RESPONSE).has_between
+    design, shift, two_valued = None, np.zeros(0), False
+    encode = guess and guess.encode
+    if guess:
+        shift, two_valued = guess.design.shift(), not guess.design.tally(Role.RESPONSE).has_between
+        design = guess.design.edited(lambda values: Block.of(values).take(np.zeros(0, int)).values)
 
     def sums(block: Block) -> tuple[Array, Tally] | tuple[Array]:
         assert design
@@ -52,7 +54,7 @@ def survey(scan: Scan, screen: Screen, guess: Guess | None) -> Survey:
         return (products, Tally.of(block[Role.RESPONSE], 0)) if two_valued else (products,)
 
     def work(pieces: Iterable[Piece]) -> Survey:
-        census, counts, guessed = Census(), list[int](), guess is not None
+        census, counts, guessed = Census(), list[int](), encode is not None
 
         def encoded() -> Iterator[Block]:
             nonlocal census, guessed
@@ -62,10 +64,10 @@ def survey(scan: Scan, screen: Screen, guess: Guess | None) -> Survey:
                     complete, own = screen(chunk, piece.notices)
                     start, census = census.kept, census + own
                     counts[-1] += own.kept
-                    if guess and guessed:
+                    if encode and guessed:
                         guessed = False
                         with attempt():  # the next pass will say what is wrong, and where
-                            yield Block.of(guess.encode(complete), start)
+                            yield Block.of(encode(complete), start)
                             guessed = True
 
         blocks = cut(encoded(), design.block_rows if design else 1)

@@ -65,35 +65,31 @@ def reset(fit: Fit) -> list[Measure]:
     return [Measure("RESET", statistic, f_p_value(statistic, df, fit.df_residual - df))]
 
 
-def _variance_test(fit: Fit, name: str, features: Callable[[Rows], list[Array]]) -> list[Measure]:
-    """Koenker's form: n times the R-squared of the squared residuals on the features."""
-    gain, rest, df = _explained(
-        fit, lambda rows: [np.ones(rows.block.size), *features(rows), rows.residual**2], 1
-    )
-    statistic = fit.n * float(ratio(gain, gain + rest))
-    return (
-        [Measure(name, statistic, float(chi2_p_value(statistic, df)))] if 0 < df < fit.n - 1 else []
-    )
-
-
 def variance_tests(fit: Fit) -> list[Measure]:
+    """Koenker's form: n times the R-squared of the squared residuals on some features."""
     fitted, first = _standard_fitted(fit), int(fit.design.formula.intercept)
-
-    def columns(rows: Rows) -> Array:
-        return (rows.z if rows.root is None else rows.z / rows.root)[first:]
-
-    def products(rows: Rows) -> list[Array]:
-        z = columns(rows)
-        # Adding z keeps a product that is only rounding, as of two levels, from counting.
-        return [z, *(z[k] * (z[: k + 1] + fit.n**-0.5) for k in range(len(z)))]
-
-    tests = _variance_test(fit, "Breusch-Pagan", lambda rows: [columns(rows)])
     count = fit.rank * (fit.rank + 1) // 2
-    if count < min(fit.n - 1, 400) and fit.n * count**2 <= _WHITE_WORK:
-        return tests + _variance_test(fit, "White", products)
-    return tests + _variance_test(
-        fit, "White (on fitted values)", lambda rows: [fitted(rows), fitted(rows) ** 2]
+    in_full = count < min(fit.n - 1, 400) and fit.n * count**2 <= _WHITE_WORK
+
+    def step(rows: Rows) -> Array:
+        z = (rows.z if rows.root is None else rows.z / rows.root)[first:]
+        # Adding z keeps a product that is only rounding, as of two levels, from counting.
+        products = (z[k] * (z[: k + 1] + fit.n**-0.5) for k in range(len(z)))
+        more = products if in_full else [fitted(rows), fitted(rows) ** 2]
+        table = np.vstack([np.ones(rows.block.size), z, *more, rows.residual**2])
+        return dots(table, table)
+
+    gram, tests = fit.fold(step), []
+    plain = np.r_[: fit.rank - first + 1, -1]
+    white = (
+        ("White", np.arange(len(gram))) if in_full else ("White (on fitted values)", np.r_[0, -3:0])
     )
+    for name, lines in (("Breusch-Pagan", plain), white):
+        gain, rest, df = _from_products(gram[np.ix_(lines, lines)], 1)
+        statistic = fit.n * float(ratio(gain, gain + rest))
+        if 0 < df < fit.n - 1:
+            tests.append(Measure(name, statistic, float(chi2_p_value(statistic, df))))
+    return tests
 
 
 def shapiro_wilk(residual: Array) -> Measure:

@@ -69,7 +69,7 @@ def _over_time(estimates: Estimates, name: str) -> Finding:
     if estimates.covariance.name == "HAC":
         if fit.n < 50:
             consequence += " With so few rows, errors that allow for it are themselves rough."
-        remedy = "A missing trend, season or lag can cause this, and is better modelled."
+        remedy = "A missing trend, season or lag can cause this; add it as a column."
         return Finding(
             "independence", verdict, size, consequence, remedy, measures=measures, allowed_for=True
         )
@@ -95,9 +95,11 @@ def _in_clusters(estimates: Estimates) -> Finding:
     ratios = ratio(
         robust.coefficients.std_error, estimates.using("classical").coefficients.std_error
     )[fit.slopes]
+    span = " to ".join(dict.fromkeys(f"{end:.1f}" for end in (ratios.min(), ratios.max())))
     size = (
-        f"Rows come in {count:,} clusters of {name}, which make standard errors up to "
-        f"{ratios.max():.1f} times the classical ones."
+        f"Rows come in {count:,} clusters of {name}, which make standard errors "
+        f"{span} "
+        "times the classical ones."
     )
     if robust is not estimates:
         verdict = graded(ratios.max() >= 1.25, True)

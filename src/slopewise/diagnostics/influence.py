@@ -331,7 +331,7 @@ class Influence(Result):
             else f"m.with_and_without({row_names(fit.design, trial.rows, None)!r})"
         )
         remedy = "Check those rows for errors; if they are right, keep them and report both fits:"
-        consequence = f"That is a move of {moved} standard errors. {sparse}".strip()
+        consequence = f"That is a move of {moved} of the refit's standard errors. {sparse}".strip()
         return Finding(
             "influence",
             graded(weight == 2, True),

@@ -82,9 +82,7 @@ def equal_variance(
         if any(measure.p_value < 0.01 for measure in measures[:-1]):
             size += " The usual tests also react to a curve, a few rows or a slight change."
         return Finding("equal_variance", verdict, size, measures=measures)
-    if (
-        estimates.covariance.name in ("HC2", "robust") and not bent
-    ):  # quote what the user's own table shows
+    if in_table := estimates.covariance.name in ("HC2", "robust") and not bent:
         own = estimates.coefficients.take(fit.slopes)
         ratios = own.std_error / estimates.using("classical").coefficients.std_error[fit.slopes]
         worst = int((np.abs(np.log(ratios)) * np.where(own.df >= 10, 1, 0.01)).argmax())
@@ -96,9 +94,13 @@ def equal_variance(
     )
     error = f"{formats.percent(abs(1 / off - 1))} too {'small' if off > 1 else 'large'}"
     if off < 0.5 or abs(off - 1) < 0.03:
-        error = f"{1 / off:.1f} times too large" if off < 0.5 else "about right all the same"
+        error = f"{1 / off:.1f} times too large" if off < 0.5 else "about right"
     covers = 2 * normal_cdf(1.96 * np.sqrt(np.mean(sd**2)) / loud) - 1
-    consequence = f"The classical standard error of {name} is {error}" + (
+    consequence = (
+        f"The classical standard error of {name} is {error}"
+        if in_table
+        else f"That alone would make the classical standard error of {name} {error}"
+    ) + (
         f", and a textbook 95% prediction interval would cover about {formats.percent(covers)} "
         "where the spread is widest."
         if fit.traits.projects

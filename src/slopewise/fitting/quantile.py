@@ -23,6 +23,7 @@ from slopewise.fitting.fit import CACHED_CELLS, Fit, Rows, Traits
 from slopewise.numerics import Array
 from slopewise.numerics.factorisation import column_dots, complement, orthonormal
 
+_NUDGE = 1e-6
 _DIRECT_ROWS = 3_000
 
 
@@ -189,8 +190,13 @@ class Quantile(IdentityLink):
         elif not _is_unique(z, residual, weights, self.tau, rows):
             notices.append(
                 "The solution is not unique: other coefficients fit equally well, as with the "
-                "median of an even number of values. This is one of them."
+                "median of an even number of values. This one has the lowest fitted values."
             )
+            # So that the choice does not rest on the order of the rows, or on rounding.
+            move = minimise(z, residual, weights, self.tau * (1 - _NUDGE))[0]
+            losses = [check_loss(r, weights, self.tau) for r in (residual, residual - move @ z)]
+            if losses[1] <= losses[0] * (1 + 1e-12):
+                residual, shifted = residual - move @ z, shifted + basis.whitening @ move
         fit = fit_at(shifted, max(check_loss(residual, weights, self.tau), 1e-300))
         return replace(fit, arrays=(z, residual)) if z.size <= CACHED_CELLS else fit
 

@@ -1,6 +1,7 @@
 """Analysis of variance (or deviance) of types 1 to 3, as R's `anova` and `car::Anova`."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from slopewise.document.blocks import Block, Bullets, Column, Document, Table
 from slopewise.document.formats import Style
 from slopewise.errors import SlopewiseError, choose
+from slopewise.fitting.fit import Fit
 from slopewise.formula.terms import Term
 from slopewise.inference.estimates import (
     UNTESTABLE,
@@ -125,26 +127,30 @@ def _directions(estimates: Estimates, term: Term, kind: str) -> tuple[Array, Arr
     return _beyond(whole, part), _beyond(whole, part, estimates.covariance.matrix)
 
 
-def _source(estimates: Estimates, name: str, gain: float, tested: Array) -> Source:
-    fit, df = estimates.fit, len(tested)
-    if estimates.tests_by_likelihood and df:
-        return Source(name, gain, df, likelihood_ratio(gain, df))
-    return Source(name, gain, df, estimates.wald(tested, fit.effects))
-
-
-def _term_source(estimates: Estimates, term: Term, kind: str) -> Source:
-    fit = estimates.fit
-    summed, tested = _directions(estimates, term, kind)
+def _gain(fit: Fit, term: Term, kind: str, summed: Array, deviance: Callable[..., float]) -> float:
     if fit.traits.projects:
-        gain = float(np.square(summed @ fit.effects).sum())
-    else:
-        aside = _set_aside(fit.design.formula.terms, term, kind)
-        without, within = (
-            fit.estimator.deviance_without(fit, fit.design.columns_of(t))
-            for t in ([term, *aside], aside)
+        return float(np.square(summed @ fit.effects).sum())
+    aside = _set_aside(fit.design.formula.terms, term, kind)
+    return max(deviance(frozenset([term, *aside])) - deviance(frozenset(aside)), 0.0)
+
+
+def _term_sources(estimates: Estimates, kind: str) -> list[Source]:
+    fit, terms = estimates.fit, estimates.fit.design.formula.terms
+
+    @functools.cache
+    def deviance(without: frozenset[Term]) -> float:
+        columns = fit.design.columns_of([term for term in terms if term in without])
+        return fit.estimator.deviance_without(fit, columns)
+
+    directions = [_directions(estimates, term, kind) for term in terms]
+    tests, sources = estimates.walds([tested for _, tested in directions], fit.effects), []
+    for term, (summed, tested), test in zip(terms, directions, tests):
+        gain, df = _gain(fit, term, kind, summed, deviance), len(tested)
+        by_likelihood = estimates.tests_by_likelihood and df
+        sources.append(
+            Source(term.name, gain, df, likelihood_ratio(gain, df) if by_likelihood else test)
         )
-        gain = max(without - within, 0.0)
-    return _source(estimates, term.name, gain, tested)
+    return sources
 
 
 def anova(estimates: Estimates, kind: int | str) -> Anova:
@@ -177,7 +183,7 @@ def anova(estimates: Estimates, kind: int | str) -> Anova:
             total,
         ]
     else:
-        sources = [*(_term_source(estimates, t, kind) for t in fit.design.formula.terms), residual]
+        sources = [*_term_sources(estimates, kind), residual]
     notices = [
         f"{source.term} has no test: "
         f"{UNTESTABLE if source.df else 'it adds nothing to the others'}."

@@ -1,5 +1,6 @@
 """A fit with a covariance: intervals, contrasts and Wald tests."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -226,17 +227,29 @@ class Estimates:
 
     def wald(self, directions: Array, departure: Array) -> JointTest:
         """Test that `departure`, in orthonormal coordinates, is zero along orthonormal rows."""
-        size = len(directions)
-        if size == 0:
-            return untestable(0)
+        return self.walds([directions], departure)[0]
+
+    def walds(self, sets: Sequence[Array], departure: Array) -> list[JointTest]:
+        """Several such tests, which share their passes over the rows."""
+        plain = [self._wald_f(directions, departure) for directions in sets]
+        testable = [directions for directions, f in zip(sets, plain) if f is not None]
+        references, tests = iter(self.covariance.reference.joint(testable)), []
+        for size, f in zip(map(len, sets), plain):
+            factor, df = (0.0, 0.0) if f is None else next(references)
+            statistic = factor * (f or 0.0)
+            tests.append(
+                JointTest(statistic, size, df, f_p_value(statistic, size, df))
+                if df > 0
+                else untestable(size)
+            )
+        return tests
+
+    def _wald_f(self, directions: Array, departure: Array) -> float | None:
+        if not len(directions):
+            return None
         variances, axes = np.linalg.eigh(directions @ self.covariance.matrix @ directions.T)
         if self.fit.exact:
             variances = np.maximum(variances, 1e-3 * variances[-1])
         elif variances[0] <= 1e-13 * variances[-1]:
-            return untestable(size)
-        factor, df = self.covariance.reference.joint(directions)
-        if df <= 0:
-            return untestable(size)
-        squares = np.square(axes.T @ (directions @ departure))
-        statistic = float(factor * ratio(squares, variances).sum() / size)
-        return JointTest(statistic, size, df, f_p_value(statistic, size, df))
+            return None
+        return float(ratio(np.square(axes.T @ (directions @ departure)), variances).mean())

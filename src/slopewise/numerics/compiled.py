@@ -21,7 +21,7 @@ def kernel(function: Function) -> Function:
 
 @functools.cache
 def _announce() -> None:
-    print("slopewise is compiling its fast loops; later runs skip this.", file=sys.stderr)
+    print("slopewise is compiling some fast loops, which it does once for each.", file=sys.stderr)
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]

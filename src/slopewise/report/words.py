@@ -44,7 +44,7 @@ def namer_for(estimates: Estimates, study: Study) -> Namer:
             if name not in allowed:
                 raise SlopewiseError(
                     f"{option} names {quoted(name)}, which the model does not have. "
-                    f"{suggestion(name, allowed, 'choices')}"
+                    f"{suggestion(name, dict.fromkeys(allowed), 'choices')}"
                 )
     return Namer(design, study)
 

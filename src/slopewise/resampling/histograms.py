@@ -28,7 +28,9 @@ def draws_panel(
     estimates: Estimates, wanted: Quantities, k: int, deviations: Array, *, legend: bool
 ) -> Panel:
     """Quantity `k`, with the classical curve dashed and the model's own solid."""
-    bars = histogram(wanted.values[k] + deviations, label="bootstrap" * legend, trim=0.001)
+    low, first, third, high = np.nanquantile(deviations, [0.001, 0.25, 0.75, 0.999])
+    trim = 0.01 if high - low > 12 * (third - first) else 0.001  # wild draws would squash the rest
+    bars = histogram(wanted.values[k] + deviations, label="bootstrap" * legend, trim=trim)
     theories = {"classical": estimates.using("classical"), estimates.covariance.name: estimates}
     curves = []
     for name, theory in theories.items():

@@ -71,7 +71,12 @@ class Inference(Result):
 
     @property
     def conclusion_differs(self) -> Array:
-        decisions = np.array([a.decisions(1 - self.estimates.level) for a in self.answers.values()])
+        # A test that ignores stated clusters or time order is not valid, so it gets no vote.
+        ignored = dependence(self.estimates.fit.design.specification) and self.headline == "robust"
+        voters = [
+            a for method, a in self.answers.items() if not (ignored and method == "classical")
+        ]
+        decisions = np.array([answer.decisions(1 - self.estimates.level) for answer in voters])
         return (decisions.max(axis=0) == 1) & (decisions.min(axis=0) == -1)
 
     @property

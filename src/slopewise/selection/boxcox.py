@@ -232,6 +232,8 @@ class BoxCox(Result):
             f"{new} would fit better than {old}." for old, new in self.predictor_powers.items()
         ]
         scale = f"Both R-squared values are on the scale of {self.response}, so they compare."
+        if self.r_squared_after < self.r_squared_before - 0.02:
+            scale += " The transform makes the errors more even, but predicts worse on that scale."
         return Document(
             f"{_FAMILIES[self.family][0]} power for {self.response}",
             [

@@ -14,13 +14,14 @@ import polars as pl
 
 from slopewise.errors import SlopewiseError, quoted, suggestion
 from slopewise.numerics import Array
-from slopewise.sources.columns import Column, Dialect, Labels, Place, Use
+from slopewise.sources.columns import Column, Dialect, Labels, Numbers, Place, Use
 from slopewise.sources.conversion import typed
 from slopewise.sources.frames import Library, is_from, stored
 from slopewise.sources.layout import heading_key
 from slopewise.sources.pieces import Piece, Source
 
 Request = tuple[str, Use]
+COPIED_ROWS = 20_000  # a frame may wrap the user's own array, but copying long ones is slow
 ROW_NAMES = "row_name"  # a file's first column, if it has no heading
 
 
@@ -126,7 +127,10 @@ class Table:
             else:
                 key = self._key_of.get(self.resolve(name), name)
                 values = stored(self.frame[key], name, shared=True)
-            self._typed[name, use] = typed(values, use, Place(name, self.row_label), self.dialect)
+            column = typed(values, use, Place(name, self.row_label), self.dialect)
+            if isinstance(column, Numbers) and self.size <= COPIED_ROWS:
+                column = replace(column, values=column.values.copy())
+            self._typed[name, use] = column
         return self._typed[name, use]
 
     def chunk(self, requests: Iterable[Request]) -> Chunk:
