@@ -9,7 +9,7 @@ import numpy as np
 import polars_ds
 import statsmodels.formula.api as smf
 from sklearn.linear_model import LogisticRegression
-from tables import Job, Timed, close, made_up, same_spread
+from tables import Job, Timed, after, close, made_up, same_spread
 
 import slopewise as sw
 
@@ -78,45 +78,15 @@ def fit():
 
 def influence():
     formula, table, _, _ = made_up(500, 5)
-    model, result = sw.ols(formula, table), smf.ols(formula, table.to_pandas()).fit()
+    result = smf.ols(formula, table.to_pandas()).fit()
     yield Job(
         "all measures, 500 x 5",
-        lambda: model.influence().measures()["dfbetas_x1"],
+        after(lambda: sw.ols(formula, table), lambda m: m.influence().measures()["dfbetas_x1"]),
         "statsmodels",
         lambda: result.get_influence().summary_frame()["dfb_x1"],
         close(1e-8),
         "50x",
     )
-
-
-def growth():
-    """Ten times the rows should take at most about ten times as long: a ratio of 0.1."""
-    analyses = {
-        "check()": lambda m: m.check().tidy(),
-        "influence()": lambda m: m.influence().tidy(),
-        "influence().flips()": lambda m: m.influence().flips(),
-        "boxcox()": lambda m: m.boxcox().tidy(),
-        "select()": lambda m: m.select(reps=0).tidy(),
-        "adaptive errors": lambda m: m.with_se("adaptive").tidy(),
-    }
-    small, medium, large = (sw.ols(*made_up(n, 10)[:2]) for n in (500, 100_000, 1_000_000))
-    for name, run in analyses.items():
-        yield Job(
-            f"{name}, 1,000,000 x 10",
-            lambda run=run: run(large),
-            "100,000 rows",
-            lambda run=run: run(medium),
-            None,
-            "0.1x",
-        )
-        yield Job(
-            f"{name}, 100,000 x 10",
-            lambda run=run: run(medium),
-            "500 rows",
-            lambda run=run: run(small),
-            None,
-            "0.005x",
-        )
 
 
 def scikit_learn(x, y):
@@ -190,4 +160,4 @@ def median():
     )
 
 
-GROUPS = {group.__name__: group for group in (fit, influence, growth, logistic, median)}
+GROUPS = {group.__name__: group for group in (fit, influence, logistic, median)}

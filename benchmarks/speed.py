@@ -1,6 +1,7 @@
 """slopewise beside the fastest peer for each job, in one run on the same data.
 
-Run: python benchmarks/speed.py [word ...]   (words pick the groups: bootstrap, fit, ...)
+Run: python benchmarks/speed.py [word ...]   (words pick the groups: pairs, fit, ...)
+A word such as calls:anova picks the jobs of a group whose names hold that text.
 Each time is the best of several, after a warm-up. The answers must agree, or the run stops.
 """
 
@@ -8,38 +9,43 @@ import sys
 import time
 import warnings
 
+import jobs_calls
 import jobs_commands
 import jobs_fitting
 import jobs_resampling
+import jobs_shapes
 import numpy as np
-from tables import print_table
+from tables import Timed, print_table, shown
 
 GROUPS = {**jobs_resampling.GROUPS, **jobs_fitting.GROUPS, **jobs_commands.GROUPS}
+# These have over 150 jobs, so each gets fewer runs.
+BRIEF = {**jobs_shapes.GROUPS, **jobs_calls.GROUPS}
+GROUPS |= BRIEF
 
 
-def best_time(work, budget=1.0):
+def best_time(work, budget):
     """The answer and the best time. Work that times itself returns a `Timed`."""
     times, answer = [], work()
     time.sleep(0.15)  # let the other side's BLAS threads stop spinning
-    while len(times) < 2 or (sum(times) < budget and len(times) < 200):
+    end = time.perf_counter() + budget
+    while not times or (time.perf_counter() < end and len(times) < 200):
         start = time.perf_counter()
         answer = work()
-        times.append(getattr(answer, "seconds", None) or time.perf_counter() - start)
-    return answer, min(times)
-
-
-def shown(seconds):
-    return f"{seconds:.2f} s" if seconds >= 1 else f"{1e3 * seconds:.3g} ms"
+        times.append(answer.seconds if isinstance(answer, Timed) else time.perf_counter() - start)
+    return answer.answer if isinstance(answer, Timed) else answer, min(times)
 
 
 def main():
     warnings.simplefilter("ignore")
-    for name in sys.argv[1:] or GROUPS:
-        rows, ratios = [], []
+    for word in sys.argv[1:] or GROUPS:
+        name, _, wanted = word.partition(":")
+        rows, ratios, budget = [], [], 0.15 if name in BRIEF else 1.0
         for job in GROUPS[name]():
-            ours, our_time = best_time(job.ours)
-            theirs, their_time = best_time(job.theirs)
-            if job.agree and not job.agree(ours, getattr(theirs, "answer", theirs)):
+            if wanted not in job.name:
+                continue
+            ours, our_time = best_time(job.ours, budget)
+            theirs, their_time = best_time(job.theirs, budget)
+            if job.agree and not job.agree(ours, theirs):
                 sys.exit(f"The answers differ for {job.name}:\n{ours}\n{theirs}")
             ratios.append(their_time / our_time)
             rows.append(

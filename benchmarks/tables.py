@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -39,6 +40,21 @@ class Timed:
     seconds: float
 
 
+def after(make, call):
+    """Work that times `call` alone, on something newly made, since fitted models cache results."""
+
+    def work():
+        made = make()
+        start = time.perf_counter()
+        return Timed(call(made), time.perf_counter() - start)
+
+    return work
+
+
+def shown(seconds):
+    return f"{seconds:.2f} s" if seconds >= 1 else f"{1e3 * seconds:.3g} ms"
+
+
 def made_up(n, p, seed=0):
     """A formula, a Polars table, and the same data as arrays with a column of ones."""
     random = np.random.default_rng(seed)
@@ -47,6 +63,17 @@ def made_up(n, p, seed=0):
     names = [f"x{k}" for k in range(1, p)]
     table = pl.DataFrame({"y": y, **{name: x[:, k + 1].copy() for k, name in enumerate(names)}})
     return "y ~ " + " + ".join(names), table, x, y
+
+
+def with_roles(table, levels=5, clusters=50):
+    """Adds a text factor g, weights w, clusters c and a time order t."""
+    random, order = np.random.default_rng(1), np.arange(len(table))
+    return table.with_columns(
+        g=pl.Series([f"g{k:03}" for k in range(levels)]).gather(random.permutation(order) % levels),
+        w=random.uniform(0.5, 2, len(order)),
+        c=random.integers(clusters, size=len(order)),
+        t=order,
+    )
 
 
 def close(tolerance):
