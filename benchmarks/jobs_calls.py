@@ -1,6 +1,7 @@
 """Every method of a model and every function, on several shapes. The fit is not counted.
 
-A peer whose name starts with "baseline" does less than we do, and sets no target.
+A peer whose name starts with "baseline" does less than we do, and sets no target. The NumPy peers
+start from a ready matrix and return bare arrays, which is most of their lead on small data.
 """
 
 import io

@@ -149,9 +149,9 @@ def other_fit(n, p):
     yield Job(
         f"lad, {name}",
         lambda: sw.lad(formula, table).tidy()["estimate"],
-        "statsmodels, arrays, inexact",
-        lambda: sm.QuantReg(y, x).fit().params,
-        lambda ours, theirs: np.allclose(ours, theirs, atol=0.01),
+        "statsmodels, arrays, at most 200 steps",
+        lambda: sm.QuantReg(y, x).fit(max_iter=200).params,
+        lambda ours, theirs: np.allclose(ours, theirs, atol=0.03),
     )
 
 

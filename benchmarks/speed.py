@@ -17,10 +17,10 @@ import jobs_shapes
 import numpy as np
 from tables import Timed, print_table, shown
 
-GROUPS = {**jobs_resampling.GROUPS, **jobs_fitting.GROUPS, **jobs_commands.GROUPS}
+FILES = (jobs_resampling, jobs_fitting, jobs_shapes, jobs_calls, jobs_commands)
+GROUPS = {name: group for file in FILES for name, group in file.GROUPS.items()}
 # These have over 150 jobs, so each gets fewer runs.
-BRIEF = {**jobs_shapes.GROUPS, **jobs_calls.GROUPS}
-GROUPS |= BRIEF
+BRIEF = {*jobs_shapes.GROUPS, *jobs_calls.GROUPS, "other_commands", "first_calls"}
 
 
 def best_time(work, budget):
