@@ -81,7 +81,7 @@ class Census:
             self.incomplete + later.incomplete,
             self.weightless + later.weightless,
             self.by_column + later.by_column,
-            {r: _noted(self.columns.get(r, c), c) for r, c in later.columns.items()},
+            {r: _noted(r[0], self.columns.get(r, c), c) for r, c in later.columns.items()},
             {r: self.in_use.get(r, used) | used for r, used in later.in_use.items()},
             _joined(self.remarks, later.remarks),
         )
@@ -121,11 +121,20 @@ def _joined(earlier: tuple[str, ...], later: tuple[str, ...]) -> tuple[str, ...]
     return (*earlier, *(notice for notice in later if _topic(notice) not in known))
 
 
-def _noted(earlier: Column, later: Column) -> Column:
+def _noted(name: str, earlier: Column, later: Column) -> Column:
     if isinstance(earlier, Labels) or isinstance(later, Labels):
         return earlier
-    notices = _joined(earlier.notices, later.notices)
-    return replace(earlier, precision=max(earlier.precision, later.precision), notices=notices)
+    if earlier.unit and later.unit and earlier.unit != later.unit:
+        raise SlopewiseError(
+            f"Column {quoted(name)} mixes units ({quoted(earlier.unit)} and {quoted(later.unit)}). "
+            "Write the whole column in one unit."
+        )
+    return replace(
+        earlier,
+        unit=earlier.unit or later.unit,
+        precision=max(earlier.precision, later.precision),
+        notices=_joined(earlier.notices, later.notices),
+    )
 
 
 @dataclass(frozen=True)

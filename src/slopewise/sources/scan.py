@@ -1,6 +1,7 @@
 """Typing the columns of a table that comes in pieces, so that all pieces agree."""
 
 import functools
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +15,7 @@ from slopewise.numerics.parallel import merge_all
 from slopewise.sources.columns import AS_LABELS, Column, Dialect, Labels, Numbers, Place
 from slopewise.sources.conversion import Categories, Stored, numbers_like, typed
 from slopewise.sources.frames import common_type, stored
+from slopewise.sources.numerals import dissect, evident_decimal
 from slopewise.sources.pieces import Passes, Piece
 from slopewise.sources.table import Chunk, Request, Table
 
@@ -34,8 +36,33 @@ class _Measured:
     dialect: Dialect
 
     def __call__(self, cells: Stored, place: Place, origin: str) -> Column:
-        column = typed(cells, "numbers", place, self.dialect)
-        return numbers_like(self.first, column, place, "in its first rows", f"{origin} has")
+        try:
+            column = typed(cells, "numbers", place, self.dialect)
+        except SlopewiseError:
+            typed(cells, "numbers", place, replace(self.dialect, decimal=None))
+            raise SlopewiseError(
+                f"{place.name} of {origin} has numbers that do not suit the decimal mark "
+                f"{quoted(self.dialect.decimal)}. Give the right one with --decimal (in Python, "
+                "sw.read(data, decimal=...))."
+            ) from None
+        column = numbers_like(self.first, column, place, "in its first rows", f"{origin} has")
+        units = {self.first.unit, column.unit}
+        bare = len(units) > 1 and re.search(r"[^\W\d]$|^[%‰]$", max(units))  # but 5 may be $5
+        if bare and len(present := np.flatnonzero(~column.missing())):
+            raise SlopewiseError(
+                f"{place.name} mixes units (none and {quoted(max(units))}), as in row "
+                f"{place.row_label(int(present[0]))}. Write the whole column in one unit."
+            )
+        return replace(column, notices=column.notices or self.first.notices)
+
+    @classmethod
+    def of(cls, column: Numbers, cells: Stored, dialect: Dialect) -> "_Measured":
+        """One decimal mark holds for all pieces, or 1,234 could mean two things."""
+        if dialect.decimal is None and (text := _as_series(cells)[0]).dtype == pl.String:
+            mark = evident_decimal(dissect(text.head(_JUDGED_CELLS).drop_nulls().str.strip_chars()))
+            usual = dialect.infer_decimal() if dialect.infer_decimal else "."
+            dialect = replace(dialect, decimal=mark or usual)
+        return cls(column.take(slice(0, 0)), dialect)
 
 
 def _as_series(cells: Any) -> tuple[pl.Series, list[str] | None]:
@@ -46,6 +73,17 @@ def _as_series(cells: Any) -> tuple[pl.Series, list[str] | None]:
     if isinstance(series.dtype, pl.Enum):
         return series.cast(pl.String), series.dtype.categories.to_list()
     return (series.fill_nan(None) if series.dtype.is_float() else series), None
+
+
+def _cast(series: pl.Series, kind: Any) -> pl.Series:
+    """Where a partition has gaps, Dask gives true and false as text."""
+    if not series.count():
+        return pl.Series(series.name, dtype=kind).clear(len(series))
+    if series.dtype == pl.String and kind == pl.Boolean:
+        return series.replace_strict({"True": True, "False": False}, default=None)
+    if series.dtype == pl.Boolean and kind == pl.String:
+        return series.cast(kind).str.to_titlecase()
+    return series.cast(kind, strict=False)
 
 
 @dataclass(frozen=True)
@@ -92,7 +130,7 @@ class _Spellings:
             f"Telling apart the {self.table.height:,} or more values of {quoted(name)}",
             "Use a column with fewer, larger groups.",
         )
-        table = pl.concat([one.table.cast({"value": kind}) for one in both])
+        table = pl.concat([one.table.with_columns(_cast(one.table["value"], kind)) for one in both])
         table = table.group_by("value", maintain_order=True).agg(
             pl.first("row"), pl.sum("count"), pl.first("piece")
         )
@@ -130,7 +168,7 @@ class _LookedUp:
         return np.append(self.column.values, np.nan)
 
     def __call__(self, cells: Stored, place: Place, origin: str) -> Column:
-        series = _as_series(cells)[0].cast(self.spellings.dtype, strict=False)
+        series = _cast(_as_series(cells)[0], self.spellings.dtype)
         known = self.spellings.to_frame("value").with_row_index()
         at = series.to_frame("value").join(known, on="value", how="left", maintain_order="left")
         if at["index"].null_count() > series.null_count():
@@ -190,9 +228,10 @@ def _measured(head: Piece, key: str, request: Request, dialect: Dialect) -> _Mea
     if not isinstance(column, Numbers) or column.missing().all():
         return None
     # Written dates are few, and only all of them together show whether the day comes first.
-    if column.is_date and _as_series(cells)[0].dtype == pl.String:
+    # So too whether digits that a typed table keeps as text are codes for groups.
+    if (column.is_date or not dialect.from_file) and _as_series(cells)[0].dtype == pl.String:
         return None
-    return _Measured(column.take(slice(0, 0)), dialect)
+    return _Measured.of(column, cells, dialect)
 
 
 def _from_spellings(
@@ -205,7 +244,7 @@ def _from_spellings(
     if not found.is_cut_short:
         return _LookedUp(found.table["value"], column)
     if isinstance(column, Numbers):
-        return _Measured(column.take(slice(0, 0)), dialect)
+        return _Measured.of(column, found.table["value"], dialect)
     raise SlopewiseError(
         f"{quoted(request[0])} has more than {_MOST_SPELLINGS:,} levels "
         f"({quoted(column.levels[0])}, ...). If it is an ID, leave it out or pass it as cluster=."
