@@ -1,10 +1,11 @@
 """A table that is read a piece at a time, as often as a job needs, and the passes over it."""
 
+import contextlib
 import functools
 import itertools
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -131,7 +132,8 @@ class Source(ABC):
         only: Collection[int] | None,
     ) -> Out:
         """On one machine, `work` gets all pieces; a cluster runs it on each and merges."""
-        return work(passes.pieces(only))
+        with contextlib.closing(passes.pieces(only)) as pieces:
+            return work(pieces)
 
     def tabulate(self, passes: "Passes", step: Callable[[Piece], Records], like: Records) -> Any:
         """A lazy table of `step` on each piece."""
@@ -235,16 +237,16 @@ class Passes:
         """One pass, over all pieces or `only` some. `work` may give None for no rows."""
         return self.source.fold(self, work, merge, only)
 
-    def pieces(self, only: Collection[int] | None = None) -> Iterator[Piece]:
+    def pieces(self, only: Collection[int] | None = None) -> Generator[Piece, None, None]:
         """The pieces in order, on this machine."""
         source, known, starts, found = self.source, self.extents, self.starts, list[Extent]()
         loaders = source.loaders(self.names)
         count = len(known) or (len(loaders) if isinstance(loaders, Sequence) else None)
         numbered = itertools.islice(enumerate(loaders), None if only is None else max(only) + 1)
         wanted = (replace(load(), number=k) for k, load in numbered if only is None or k in only)
-        with progress("Reading rows", count) as update:
-            start = 0
-            for piece in read_ahead(wanted):
+        ahead, start = read_ahead(wanted), 0
+        with progress("Reading rows", count) as update, _ending(loaders), _ending(ahead):
+            for piece in ahead:
                 found.append(self.verified(Extent.of(piece, not source.watches_files), piece))
                 start = int(starts[piece.number]) if known else start
                 yield replace(piece, start=start)
@@ -294,6 +296,11 @@ class Passes:
 
         numbers = np.searchsorted(self.measured().starts, positions, "right") - 1
         return joined(self.fold(pick, only=set(numbers.tolist()) or [0]))
+
+
+def _ending(items: Iterable[Any]) -> contextlib.AbstractContextManager[Any]:
+    """An error's traceback would keep a generator, and the threads behind it, waiting."""
+    return contextlib.closing(items) if isinstance(items, Generator) else contextlib.nullcontext()
 
 
 def _rows(frame: Any, rows: Array) -> Any:
