@@ -1,10 +1,13 @@
 """Passes as Dask tasks: one for each piece, then a tree of merges. Dask does all the rest."""
 
+import contextlib
 import functools
 import io
+import logging
 import pickle
 import sys
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,13 +19,16 @@ from dask.callbacks import Callback
 from slopewise.errors import SlopewiseError, Unreadable, first_line, quoted
 from slopewise.numerics.parallel import Memo, merge_all, serially, spans
 from slopewise.numerics.progress import progress
-from slopewise.sources.frames import Records, to_frame
-from slopewise.sources.parquet import Suspects
+from slopewise.sources.frames import Records, is_from, to_frame
+from slopewise.sources.parquet import Suspects, parquet_files
 from slopewise.sources.pieces import Extent, Passes, Piece, Source
 from slopewise.sources.table import Table
 
 Out = TypeVar("Out")
 _MERGED_AT_ONCE = 8
+_PATIENCE = 10  # seconds, for a scheduler and then for its first worker
+_SHUFFLE = "dataframe.shuffle.method"
+_LOCAL = "fsspec.implementations.local"
 
 
 class _Shipper(cloudpickle.Pickler):  # type: ignore[misc]
@@ -101,14 +107,17 @@ class OnCluster(Source):
     def _loads(self, names: Sequence[str]) -> list[Any]:
         return [dask.delayed(load, name="load", pure=False)() for load in self.loaders(names)]
 
-    def _tasks(self, passes: Passes, job: Any, only: Collection[int] | None) -> list[Any]:
+    def _tasks(
+        self, passes: Passes, task: Any, job: Any, only: Collection[int] | None
+    ) -> list[Any]:
         known, starts = passes.extents, passes.starts.tolist()
         return [
-            dask.delayed(functools.partial(_work_on, checked=not self.watches_files))(
+            task(
                 job,
                 load,
                 k,
                 *((starts[k], dask.delayed(known[k], traverse=False)) if known else (None, None)),
+                not self.watches_files,
             )
             for k, load in enumerate(self._loads(passes.names))
             if only is None or k in only
@@ -129,7 +138,7 @@ class OnCluster(Source):
     ) -> Out:
         job = dask.delayed(shipped((work, merge)))
         try:
-            level = leaves = self._tasks(passes, job, only)
+            level = leaves = self._tasks(passes, dask.delayed(_work_on), job, only)
             while len(level) > 1:
                 parts = spans(len(level), _MERGED_AT_ONCE)
                 level = [dask.delayed(_merge)(job, *level[part]) for part in parts]
@@ -138,6 +147,11 @@ class OnCluster(Source):
             raise self.changed(str(error)) from None
         except SlopewiseError:
             raise
+        except CancelledError as error:
+            raise Unreadable(
+                "Dask cancelled a pass over the data, so there is no result. Check that its "
+                "scheduler is still running."
+            ) from error
         except Exception as error:
             raise self.failed(error) from error
         if only is None and extents:
@@ -152,29 +166,28 @@ class DaskFrame(OnCluster):
         Source.__init__(self)
         self._frame, self.names = frame, list(map(str, frame.columns))
         self._partitions: dict[tuple[str, ...], list[Any]] = Memo()
-        scans = [step for step in frame.expr.walk() if "ReadParquet" in type(step).__name__]
-        paths = [[s.path] if isinstance(s.path, str | Path) else s.path for s in scans]
-        self._suspects = Suspects(Path(path) for own in paths for path in own)
+        self._suspects = Suspects(list(_scanned_files(frame)))
 
     def _loads(self, names: Sequence[str]) -> list[Any]:
         """Dask joins small partitions as it sees fit, so each set of columns asks it once."""
+        self._suspects.require_unchanged()
         if (key := tuple(names)) not in self._partitions:
             wanted = [self._frame.columns[self.names.index(name)] for name in names]
-            self._partitions[key] = [
-                dask.delayed(_piece)(partition, k)
-                for k, partition in enumerate(self._frame[wanted].to_delayed())
-            ]
+            # Without a client, Dask's usual shuffle orders a merge differently each time.
+            method = dask.config.get(_SHUFFLE, None) or (None if _client() else "tasks")
+            with dask.config.set({_SHUFFLE: method}):
+                parts = self._frame[wanted].to_delayed()
+            self._partitions[key] = [dask.delayed(_piece)(part, k) for k, part in enumerate(parts)]
         return self._partitions[key]
 
     def loaders(self, names: Sequence[str]) -> list[Callable[[], Piece]]:
         return [load.compute for load in self._loads(names)]
 
     def changed(self, origin: str) -> Unreadable:
-        self._suspects.name_any_changed()
-        return super().changed(origin)
+        return _changed(self._suspects, origin)
 
     def failed(self, error: Exception) -> Unreadable:
-        self._suspects.name_any_broken()
+        self._suspects.name_any_broken(error)
         return super().failed(error)
 
     def tabulate(self, passes: Passes, step: Callable[[Piece], Records], like: Records) -> Any:
@@ -185,9 +198,41 @@ class DaskFrame(OnCluster):
             records = step(piece)
             return to_frame(records, "pandas", records.get("row", piece.frame.index))
 
-        tasks = self._tasks(passes, dask.delayed(shipped((work, None))), None)
+        # The user computes these tasks, so they must word their own errors.
+        suspects = dask.delayed(self._suspects, traverse=False)
+        task = functools.partial(dask.delayed(_tabulated), suspects)
+        tasks = self._tasks(passes, task, dask.delayed(shipped((work, None))), None)
         meta = to_frame(like, "pandas", like.get("row", self._frame._meta.index))
-        return dask.dataframe.from_delayed([task[0] for task in tasks], meta, verify_meta=False)
+        return dask.dataframe.from_delayed(tasks, meta, verify_meta=False)
+
+
+def _scanned_files(frame: Any) -> Iterator[Path]:
+    """The local files behind read_parquet and read_csv."""
+    for step in frame.expr.walk():
+        if "ReadParquet" in type(step).__name__:
+            for path in [step.path] if isinstance(step.path, str | Path) else step.path:
+                with contextlib.suppress(SlopewiseError):
+                    yield from parquet_files(Path(path))
+        elif "FromMap" in type(step).__name__ and isinstance(step.iterables[0], tuple | list):
+            for block in step.iterables[0]:
+                opened = next(iter(getattr(block, "args", ())), None)
+                if is_from(getattr(opened, "fs", None), _LOCAL, "LocalFileSystem"):
+                    yield Path(opened.path)  # type: ignore[union-attr]
+
+
+def _changed(suspects: Suspects, origin: str) -> Unreadable:
+    suspects.name_any_changed()
+    return Unreadable(
+        f"The Dask frame gave other rows, or another order, in a later pass over {origin}, so "
+        "there is no result. Call persist() on it, or save it with to_parquet() and read that."
+    )
+
+
+def _tabulated(suspects: Suspects, *task: Any) -> Any:
+    try:
+        return _work_on(*task)[0]
+    except _Changed as error:
+        raise _changed(suspects, str(error)) from None
 
 
 def _piece(partition: Any, number: int) -> Piece:
@@ -198,10 +243,22 @@ def connect(address: str) -> Any:
     """A client that Dask then uses for every pass."""
     from distributed import Client
 
+    # A scheduler that goes away is reported in a sentence, without Dask's own tracebacks.
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
-        return Client(address, timeout=10)
+        client = Client(address, timeout=_PATIENCE)
     except (OSError, ValueError) as error:
         raise SlopewiseError(
             f"Cannot reach a Dask scheduler at {quoted(address)}: {first_line(error)}. Start one "
             "with 'dask scheduler', and give the address that it prints."
         ) from None
+    try:
+        client.wait_for_workers(1, timeout=_PATIENCE)
+    except TimeoutError:
+        client.close()
+        raise SlopewiseError(
+            f"The Dask scheduler at {quoted(address)} has no workers. Start some with "
+            f"'dask worker {address}'."
+        ) from None
+    return client

@@ -14,7 +14,7 @@ from slopewise.sources.delimited import read_delimited
 from slopewise.sources.frames import is_from
 from slopewise.sources.lazy import Query
 from slopewise.sources.long_text import LongText, opened
-from slopewise.sources.parquet import POLARS_ERRORS, ParquetFiles, parquet_files
+from slopewise.sources.parquet import POLARS_ERRORS, ParquetFiles, files_of, parquet_files
 from slopewise.sources.pieces import Source, most_held_cells
 from slopewise.sources.table import Table, table_in_memory
 from slopewise.sources.workbooks import read_workbook
@@ -97,6 +97,11 @@ def _read(reading: Reading, wanted: Collection[str]) -> Table:
             return read_delimited(_all_of(sys.stdin.buffer, name), name, wanted)
         if files := parquet_files(path):
             table = _of_source(ParquetFiles(files, path))
+        elif not path.exists() and (matches := files_of(path)):
+            raise SlopewiseError(
+                f"{name} matches '{matches[0]}', but a pattern must stand for Parquet files. Name "
+                "one file or, in Python, pass pl.scan_csv(pattern)."
+            )
         elif not path.exists():
             siblings = [entry.name for entry in path.parent.glob("*.*")]
             hint = suggestion(path.name, siblings, "files there") if siblings else "Check the path."

@@ -56,13 +56,9 @@ def common_type(name: str, origins: Mapping[Any, str]) -> Any:
     def family(kind: Any) -> str:
         if kind in (pl.String, pl.Categorical, pl.Enum, pl.Boolean):
             return "labels"
-        return (
-            "numbers"
-            if kind.is_numeric()
-            else "dates"
-            if kind in (pl.Date, pl.Datetime)
-            else str(kind)
-        )
+        if kind in (pl.Date, pl.Datetime):
+            return "dates"
+        return "numbers" if kind.is_numeric() else "spans" if kind == pl.Duration else str(kind)
 
     first, *others = [kind for kind in origins if kind != pl.Null][::-1] or [pl.Null]
     for kind in others:
@@ -73,8 +69,8 @@ def common_type(name: str, origins: Mapping[Any, str]) -> Any:
             )
     if not others or family(first) == "labels":
         return pl.String if others else first
-    if family(first) == "dates":
-        return pl.Datetime("us")
+    if first.is_temporal():
+        return pl.Duration("us") if first == pl.Duration else pl.Datetime("us")
     return pl.Int128 if all(kind.is_integer() for kind in (first, *others)) else pl.Float64
 
 

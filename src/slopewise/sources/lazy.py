@@ -2,25 +2,39 @@
 
 import contextlib
 import functools
-import glob
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import polars as pl
 
-from slopewise.errors import Unreadable, first_line
-from slopewise.sources.parquet import POLARS_ERRORS, Suspects
+from slopewise.errors import SlopewiseError, Unreadable, first_line
+from slopewise.sources.parquet import POLARS_ERRORS, Suspects, files_of
 from slopewise.sources.pieces import Piece, Source, most_held_cells, piece_rows
 
+_SCAN = r"\w+ SCAN \[(.+?)(?:, \.\.\. (\d+) other sources)?\]"
 
-def _scanned_paths(query: pl.LazyFrame) -> Iterator[Path]:
-    """A plan names only the first of many files, so look in the folder around it."""
-    with contextlib.suppress(*POLARS_ERRORS):
-        for first, more in re.findall(
-            r"Parquet SCAN \[([^,\]]+)(,?)", query.explain(optimized=False)
-        ):
-            yield Path(glob.escape(str(Path(first).parent)), "*") if more else Path(first)
+
+def _around(first: Path, count: int) -> list[Path]:
+    """Files like `first` in its folder or, if those are too few, in folders such as year=2024."""
+    alike = list(first.parent.glob(f"*{first.suffix}"))
+    for folder in itertools.takewhile(lambda folder: "=" in folder.name, first.parents):
+        if len(alike) < count:
+            alike = [file for file in files_of(folder.parent) if file.suffix == first.suffix]
+    return sorted(filter(Path.is_file, alike))
+
+
+def _suspects(query: pl.LazyFrame) -> Suspects:
+    """A plan names only the first of many files, and counts the rest."""
+    certain, possible = list[Path](), list[Path]()
+    with contextlib.suppress(*POLARS_ERRORS, SlopewiseError):
+        for listed, more in re.findall(_SCAN, query.explain(optimized=False)):
+            certain += (named := list(filter(Path.is_file, map(Path, listed.split(", ")))))
+            if more and named:
+                near = _around(named[0], int(more) + 1)
+                (certain if len(near) == int(more) + 1 else possible).extend(near)
+    return Suspects(certain, possible)
 
 
 class Query(Source):
@@ -28,16 +42,17 @@ class Query(Source):
 
     def __init__(self, query: pl.LazyFrame) -> None:
         super().__init__()
-        self._query, self._suspects = query, Suspects(_scanned_paths(query))
+        self._query, self._suspects = query, _suspects(query)
         with self._running():
             self.names = query.collect_schema().names()
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
+        self._suspects.require_unchanged()
         try:
             yield
         except POLARS_ERRORS as error:
-            self._suspects.name_any_broken()
+            self._suspects.name_any_broken(error)
             raise Unreadable(
                 f"Cannot collect the LazyFrame: {first_line(error)}. Mend its query or its files."
             ) from error
@@ -65,8 +80,14 @@ class Query(Source):
     def loaders(self, names: Sequence[str]) -> Iterator[Callable[[], Piece]]:
         query, frame = self._select(names), None
         with self._running():
-            for frame in query.collect_batches(chunk_size=max(piece_rows(len(names)) // 4, 1)):
+            batches = query.collect_batches(chunk_size=max(piece_rows(len(names)) // 4, 1))
+            for frame in batches:
                 yield functools.partial(Piece, frame, "the LazyFrame")
+            # Early versions of Polars end the batches at an error, and keep it to themselves.
+            if outcome := getattr(batches, "_fut", None):
+                batches._fut = None  # type: ignore[attr-defined]
+                outcome.result()
+        self._suspects.require_unchanged()
         if frame is None:
             empty = pl.DataFrame(schema=query.collect_schema())
             yield functools.partial(Piece, empty, "the LazyFrame")
