@@ -18,7 +18,7 @@ from slopewise.design.build import design_of
 from slopewise.design.coding import Variable
 from slopewise.document import files, latex, markdown, terminal
 from slopewise.document.blocks import Document, Paragraph
-from slopewise.errors import SlopewiseError, choose, first_line, printable
+from slopewise.errors import SlopewiseError, choose, first_line, printable, quoted
 from slopewise.formula.terms import columns_named
 from slopewise.model import Model
 from slopewise.sources.files import Reading, open_table
@@ -145,6 +145,12 @@ def _csv(records: Records) -> str:
     return frame.with_columns(text).rename(printable).write_csv()
 
 
+def _would_match(target: Path, given: Path) -> bool:
+    """Whether a folder or a pattern would take in a new file."""
+    target, pattern = target.resolve(), str(given.resolve())
+    return any(path.match(pattern) for path in (target, *target.parents))
+
+
 @dataclasses.dataclass(frozen=True)
 class Destination:
     """Made before any work, so that a bad name or format fails at once."""
@@ -160,9 +166,14 @@ class Destination:
             else files.check_target(output.output, protected(*inputs))
         )  # type: ignore[arg-type]
         implied = _FORMAT_OF.get(target.suffix.lower(), "text") if target else "text"
-        return cls(
-            choose("--format", output.format or implied, ["text", *_FORMAT_OF.values()]), target
-        )
+        kind = choose("--format", output.format or implied, ["text", *_FORMAT_OF.values()])
+        for given in filter(None, map(path_of, inputs)):
+            if target and kind == "parquet" and _would_match(target, given):
+                raise SlopewiseError(
+                    f"{quoted(target)} would become part of the data in {quoted(given)}. Write it "
+                    "somewhere else."
+                )
+        return cls(kind, target)
 
     @property
     def is_table(self) -> bool:
@@ -178,6 +189,8 @@ class Destination:
             with files.drafted(self.target) as draft:
                 write(draft)
         except POLARS_ERRORS as error:
+            if "Broken pipe" in str(error):  # Polars gives it no type of its own
+                raise BrokenPipeError from None
             raise SlopewiseError(f"Cannot write the table: {first_line(error)}.") from None
 
     def _text(

@@ -1,10 +1,11 @@
 """Rows as users name them: by number, index label, a label column, a condition or a mask."""
 
 import bisect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, cast
 
 import numpy as np
+import polars as pl
 
 from slopewise.design.design import Design
 from slopewise.errors import SlopewiseError, quoted
@@ -106,6 +107,8 @@ def positions_of(table: Table, rows: Any, label: str | None) -> Array:
     wanted: Sequence[Any] = (
         [rows] if isinstance(rows, str) or not hasattr(rows, "__iter__") else list(rows)
     )
+    if not all(isinstance(row, Hashable) and not isinstance(row, pl.Expr) for row in wanted):
+        raise SlopewiseError("Give the rows' names, a mask, or a condition as text like 'x > 30'.")
     if wanted and all(isinstance(row, bool | np.bool_) or row is None for row in wanted):
         if len(wanted) != table.size:
             raise SlopewiseError(
