@@ -14,6 +14,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 import slopewise as sw
+from slopewise.cli.options import Output
+from slopewise.cli.session import Destination
 from slopewise.sources import cluster
 
 
@@ -86,6 +88,31 @@ def test_the_command_streams_predictions_to_a_file(client, folder, tmp_path):
         large.assert_same({"": found.drop("row")}, {"": expected})
     for target in ("part-0.parquet", "new.parquet"):
         assert command("predict", folder, large.FORMULA, "-o", folder / target).returncode == 2
+
+
+def test_an_output_may_not_join_its_input(folder):
+    for data, name in [(folder / "*.parquet", "new.parquet"), (folder, "new.pq")]:
+        with pytest.raises(sw.SlopewiseError, match="part of the data"):
+            Destination.of(Output(format="parquet", output=folder / name), str(data))
+    assert Destination.of(Output(format=None, output=folder / "new.parquet"), f"{folder}/part-*")
+
+
+def test_a_reader_may_stop_early(folder):
+    arguments = ["predict", str(folder), "y ~ z", "--stream", "--format", "csv"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-m", "slopewise", *arguments], **pipes) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+def test_a_scheduler_without_workers_is_refused(monkeypatch):
+    monkeypatch.setattr(cluster, "_PATIENCE", 1)
+    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=0, host="127.0.0.1", scheduler_kwargs=quiet) as idle,
+        pytest.raises(sw.SlopewiseError, match="has no workers"),
+    ):
+        cluster.connect(idle.scheduler_address)
 
 
 def test_a_worker_that_is_killed_part_way_changes_nothing(client, folder, tmp_path):

@@ -1,8 +1,10 @@
 """Odd and broken tables in pieces give the right answer or one clear error."""
 
 import gzip
+import itertools
 import os
 import pickle
+import threading
 
 import dask.dataframe as dd
 import large
@@ -126,6 +128,67 @@ def test_folders_give_columns_and_scratch_files_are_passed_over(stream, tmp_path
     assert_fits_as(sw.read(tmp_path / "parts", stream=stream), small())
 
 
+def test_no_file_of_a_folder_is_lost_or_added(tmp_path):
+    folder = large.write_folder(tmp_path / "parts", thirds()[:2])
+    (folder / "k=2").symlink_to(large.write_folder(tmp_path / "elsewhere", thirds()[2:]))
+    large.write_folder(folder / "_temporary", thirds())
+    for data in (folder, folder / "**" / "*.parquet", tmp_path / "par*"):
+        assert_fits_as(data, small())
+    (folder / "part-0.parquet").rename(folder / "0000_0")
+    with pytest.raises(sw.SlopewiseError, match="0000_0' holds Parquet too"):
+        sw.ols(FORMULA, folder)
+    for file in (folder / "part-5.parquet", folder / "k=2" / "part-0.parquet"):
+        file.rename(file.with_suffix(""))
+    assert_fits_as(folder, small())
+    (folder / "gone").symlink_to(tmp_path / "nowhere")
+    with pytest.raises(sw.SlopewiseError, match="Cannot read .*gone"):
+        sw.ols(FORMULA, folder)
+
+
+def test_a_file_with_no_values_has_no_say_in_a_type(tmp_path):
+    data = small().with_columns(t=pl.duration(seconds="w"))
+    frames = large.parts([0, 200, 400, 600], data)
+    frames[0] = frames[0].with_columns(g=pl.lit(None, pl.Float64), x=pl.lit(None, pl.String))
+    frames[1] = frames[1].cast({"t": pl.Duration("ms")})
+    assert_fits_as(large.write_folder(tmp_path / "parts", frames), data[200:], "y ~ x + g + t")
+
+
+def test_digits_kept_as_text_are_judged_on_all_rows(in_pieces):
+    data = small().with_columns(d=(pl.int_range(600) % 9).cast(str), x=pl.col("x").cast(str))
+    found, wanted = assert_fits_as(in_pieces(data, 150), data, "y ~ x + d")
+    assert found.notices == wanted.notices
+    assert_fits_as(large.dask_frame(large.parts([0, 5, 600], data)), data, "y ~ d")
+
+
+@pytest.mark.parametrize("gaps", [["True", None, "False"], [None]])
+def test_true_and_false_may_be_text_in_one_partition(gaps):
+    first, second, third = (part.with_columns(b=pl.col("w") > 1) for part in thirds())
+    second = second.with_columns(b=pl.Series((gaps * 200)[:200], dtype=pl.String))
+    whole = pl.concat([first, second.with_columns(pl.col("b") == "True"), third])
+    assert_fits_as(large.dask_frame([first, second, third]), whole, "y ~ b")
+
+
+def test_a_merged_dask_frame_keeps_one_order():
+    rows, extra = small().to_pandas(), pl.DataFrame({"w": range(4), "v": [0, 1, 4, 9]}).to_pandas()
+    merged = dd.from_pandas(rows, npartitions=6).merge(dd.from_pandas(extra, npartitions=2))
+    assert_fits_as(merged, rows.merge(extra), "y ~ x + v")
+
+
+def test_a_pass_that_fails_is_ended(in_pieces):
+    """Early versions of Polars would wait for it at exit."""
+    data = small().with_columns(small()["x"].scatter(300, np.inf))
+    with pytest.raises(sw.SlopewiseError, match="row 300") as kept:
+        sw.ols("y ~ x", in_pieces(data, 50))
+    assert kept.traceback
+    assert not any(thread.name.startswith("slopewise-reader") for thread in threading.enumerate())
+
+
+@pytest.mark.parametrize("rows", [pl.col("x") > 1, [[1, 2]]])
+def test_rows_that_are_not_names_are_refused(rows):
+    with pytest.raises(sw.SlopewiseError, match="condition as text"):
+        sw.ols(FORMULA, small().lazy()).without(rows)
+
+
 @STREAM
 def test_only_the_formula_s_columns_are_computed(stream):
     def explode(_):
@@ -190,6 +253,41 @@ def test_a_file_that_changes_between_passes_is_named(kind, call, tmp_path):
     with pytest.raises(sw.SlopewiseError, match=r"part-5\.parquet' changed"):
         getattr(model, call)(*[tmp_path / "report.md"] * (call == "report"))
     assert not (tmp_path / "report.md").exists()
+
+
+@pytest.mark.parametrize(
+    ("scan", "flaw"),
+    [
+        *itertools.product([pl.scan_parquet, dd.read_parquet], ["cut", "page"]),
+        (pl.scan_parquet, "column"),  # in such folders, Dask itself reads it as missing values
+    ],
+)
+def test_a_library_s_complaint_gets_the_file_s_name(scan, flaw, tmp_path):
+    for number, frame in enumerate(thirds()):
+        frame = frame.drop("x") if (flaw, number) == ("column", 1) else frame
+        large.write_folder(tmp_path / f"k={number}", [frame])
+    whole = (path := tmp_path / "k=1" / "part-0.parquet").read_bytes()
+    path.write_bytes(
+        {"cut": whole[:900], "page": b"PAR1" + b"\xff" * 56 + whole[60:]}.get(flaw, whole)
+    )
+    with pytest.raises(sw.SlopewiseError, match="k=1.part-0"):
+        sw.ols(FORMULA, sw.read(scan(tmp_path), stream=True))
+
+
+@pytest.mark.parametrize("scan", [pl.scan_csv, dd.read_csv])
+def test_text_behind_a_lazy_table_is_watched(scan, tmp_path):
+    for number, frame in enumerate(thirds()):
+        frame.write_csv(tmp_path / f"{number}.csv")
+    model = sw.ols(FORMULA, sw.read(scan(str(tmp_path / "*.csv")), stream=True))
+    rows = model.augment()
+    with pytest.raises(sw.SlopewiseError, match="scan_csv"):
+        sw.ols(FORMULA, tmp_path / "*.csv")
+    thirds()[1].reverse().write_csv(tmp_path / "1.csv")
+    for call in (lambda: model.without("w > 2"), lambda: large.plain(rows)):
+        with pytest.raises(
+            (sw.SlopewiseError, pl.exceptions.ComputeError), match=r"1\.csv' changed"
+        ):
+            call()
 
 
 def test_an_optional_refit_does_not_hide_a_change(tmp_path, monkeypatch):
@@ -285,6 +383,24 @@ def test_a_late_word_among_numbers_is_named(tmp_path, monkeypatch):
     data.with_columns(data["x"].scatter(555, "oops")).write_csv(path := tmp_path / "late.csv")
     with pytest.raises(sw.SlopewiseError, match="'oops' in row 557"):
         sw.ols(FORMULA, sw.read(path, stream=True))
+
+
+@pytest.mark.parametrize(
+    ("runs", "message"),
+    [
+        (["7", "1,250", "1,5"], "decimal mark '.'"),
+        (["7", "", "7%"], r"mixes units \(none and '%'\)"),
+        (["7", "$7", "", "€7"], r"mixes units \('\$' and '€'\)"),
+    ],
+)
+def test_pieces_must_write_numbers_alike(runs, message, tmp_path, monkeypatch):
+    monkeypatch.setattr(long_text, "PIECE_BYTES", 600)
+    rows = [f"{k % 7}\t{cell}\n" for cell in runs for k in range(300)]
+    (path := tmp_path / "runs.tsv").write_text("".join(["y\tv\n", *rows]), "utf-8")
+    with pytest.raises(sw.SlopewiseError, match=message):
+        sw.ols("y ~ v", sw.read(path, stream=True))
+    if "decimal" in message:
+        assert_fits_as(sw.read(path, stream=True, decimal=","), path, "y ~ v")
 
 
 def test_large_tables_stream_by_themselves(tmp_path, monkeypatch):
