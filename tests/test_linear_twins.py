@@ -1,13 +1,16 @@
 """The fast paths of the covariances and distributions, against their textbook formulas."""
 
 import numpy as np
+import polars as pl
 import pytest
 from reference import assert_close
 from scipy import stats
 
 import slopewise as sw
 from slopewise.covariance import satterthwaite
+from slopewise.design.design import Design
 from slopewise.numerics import tukey
+from slopewise.numerics.distributions import t_critical
 
 
 def made_up(n, columns, levels=0):
@@ -172,3 +175,37 @@ def test_degrees_of_freedom_in_bulk_are_those_one_by_one(cluster):
     np.testing.assert_allclose(
         reference.df_in_bulk()(directions), reference.df(directions), rtol=1e-9
     )
+
+
+@pytest.mark.parametrize("level", [0.5, 0.95, 0.9999])
+@pytest.mark.parametrize("ends", [(1, 1e9), (1, 3), (40, 41), (600, 1e7), (7, 7)])
+def test_many_critical_values_are_those_one_by_one(ends, level):
+    df = np.geomspace(*ends, 3_000)
+    np.testing.assert_allclose(t_critical(level, df), stats.t.isf((1 - level) / 2, df), rtol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["y ~ x + g", "y ~ 0 + g + poly(x, 2)", "y ~ x * g + C(h, coding='sum')", "y ~ h:g + bs(x, 4)"],
+)
+@pytest.mark.parametrize("fit", [sw.ols, sw.logit])
+def test_sparse_rows_give_what_dense_ones_do(fit, formula, monkeypatch):
+    random, n = np.random.default_rng(5), 6_000
+    x, g, h = random.normal(9, 1, n), random.integers(0, 45, n), random.integers(0, 2, n)
+    y = x - 9 + random.logistic(size=n)
+    g[0] += 50 * (fit is sw.ols)  # a level seen once
+    data = {"y": y if fit is sw.ols else y > 0, "x": x, "g": [f"g{k}" for k in g], "h": h > 0}
+    data |= {"w": random.uniform(1, 2, n), "c": random.integers(0, 30, n)}
+
+    def results():
+        m = fit(formula, data, se="HC2", weights="w")
+        tables = m.tidy(), m.glance(), m.augment(), fit(formula, data, cluster="c").tidy()
+        return m.estimates.fit.is_sparse, [
+            t.select(pl.selectors.numeric()).to_numpy() for t in tables
+        ]
+
+    is_sparse, found = results()
+    monkeypatch.setattr(Design, "is_sparse", False)
+    assert is_sparse or "x * g" in formula
+    for own, expected in zip(found, results()[1]):
+        np.testing.assert_allclose(own, expected, rtol=1e-6, atol=1e-9)

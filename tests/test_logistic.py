@@ -159,3 +159,11 @@ def test_a_large_fit_reaches_the_maximum_despite_a_rare_level():
     y[rare] = [True, False, True, False]
     residual = sw.logit("y ~ x + rare", {"y": y, "x": x, "rare": rare}).augment()["residual"]
     assert_close(np.array([x * 0 + 1, x, rare]) @ residual.to_numpy(), np.zeros(3), atol=1e-7)
+
+
+def test_wald_intervals_of_a_firth_fit_need_no_profiles(monkeypatch):
+    monkeypatch.setattr("slopewise.inference.estimates.profile", None)
+    model = sw.logit("y ~ x", {"y": [0, 0, 1, 1], "x": [1, 2, 3, 4]}, firth=True)
+    found = model.tidy(interval="wald")
+    margin = (found["conf_high"] - found["estimate"]) / found["std_error"]
+    assert margin.to_list() == pytest.approx([1.959964] * 2)

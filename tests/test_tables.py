@@ -16,6 +16,7 @@ import slopewise as sw
 from slopewise.design.blocks import Role
 from slopewise.design.build import design_of
 from slopewise.sources.files import open_table
+from slopewise.sources.table import table_in_memory
 
 Y = [3.1, 4.0, 5.2, 5.8, 7.4, 7.7, 9.5, 9.9, 11.6, 11.8, 13.9, 14.1]
 BASE = {"y": Y, "x": [float(k) for k in range(1, 13)], "g": list("abc") * 4}
@@ -331,3 +332,24 @@ def test_overwriting_the_array_behind_a_frame_never_changes_a_result():
     x += 1
     with pytest.raises(sw.SlopewiseError, match="'x' was overwritten after the fit"):
         model.with_se("HC3")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["b", "B", "b", None, "a"],
+        ["1", "2", "10", None, "2"],
+        ["1.5", "n/a", "2.5", "7", "7"],
+        ["2024-01-31", "2023-05-06", None, "2024-01-31", "2020-02-02"],
+        [5, -3, None, 2**40, 5],
+        [2**62 + 5, 2**62 + 1, None, 2**62 + 3, 2**62 + 1],
+    ],
+)
+@pytest.mark.parametrize("use", ["natural", "labels"])
+def test_long_columns_are_typed_as_short_ones(cells, use):
+    short, long = (
+        table_in_memory({"v": pl.Series(cells * k)}).column("v", use) for k in (40, 8_000)
+    )
+    assert type(short) is type(long)
+    for name, value in vars(long.take(slice(0, 200))).items():
+        np.testing.assert_equal(value, getattr(short, name))

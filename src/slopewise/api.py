@@ -1,22 +1,22 @@
-"""The functions that start an analysis."""
+"""The functions that start an analysis. What only some of them need is imported on first use."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from slopewise.design.build import design_of
 from slopewise.design.design import Design
-from slopewise.design.foreign import design_of_statsmodels
 from slopewise.errors import SlopewiseError, proportion, warn_about
 from slopewise.fitting.fit import Estimator
 from slopewise.fitting.least_squares import LeastSquares
 from slopewise.fitting.logistic import Logistic, with_event
 from slopewise.fitting.quantile import Quantile
-from slopewise.inference import comparison, groups
 from slopewise.model import Model
 from slopewise.resampling.engine import DEFAULT_REPS
 from slopewise.sources.files import Reading
 
 if TYPE_CHECKING:
+    from slopewise.inference.comparison import Comparison
+    from slopewise.inference.groups import GroupComparison
     from slopewise.resampling.sampling import SamplingDistribution
 
 Sheet = str | int | None
@@ -143,6 +143,8 @@ def from_statsmodels(
 
     The standard errors are this library's default unless `se` is given.
     """
+    from slopewise.design.foreign import design_of_statsmodels
+
     return fit_design(
         "ols", design_of_statsmodels(result, cluster, time), se=se, lags=lags, level=level
     )
@@ -150,11 +152,13 @@ def from_statsmodels(
 
 def compare(
     *models: Model, names: Sequence[str] | None = None, test: bool | None = None
-) -> comparison.Comparison:
+) -> "Comparison":
     """Set models side by side, and test each against the one before where one contains the other.
 
     Models that cannot be tested are shown with the reason; `test=True` makes that an error.
     """
+    from slopewise.inference import comparison
+
     if len(models) < 2 or not all(isinstance(model, Model) for model in models):
         raise SlopewiseError(
             "compare takes two or more fitted models, as in sw.compare(small, large)."
@@ -166,8 +170,10 @@ def compare(
 
 def compare_groups(
     formula: str, data: Any, *, level: float = 0.95, sheet: Sheet = None
-) -> groups.GroupComparison:
+) -> "GroupComparison":
     """Compare the means of the groups in "y ~ g" by Welch's test, beside the ordinary ANOVA."""
+    from slopewise.inference import groups
+
     result = groups.compare_groups(
         design_of(formula, _on_sheet(data, sheet)), proportion("level", level, 0.95)
     )
@@ -189,7 +195,7 @@ def sampling_distribution(
 
     `scheme="separate"` shows the mistake of drawing the response apart from its predictors.
     """
-    from slopewise.resampling import sampling  # Numba is slow to import
+    from slopewise.resampling import sampling
 
     fit = LeastSquares().solve(design_of(formula, _on_sheet(population, sheet)))
     result = sampling.sampling_distribution(fit, n, reps, seed, scheme)

@@ -1,10 +1,10 @@
 """The fitted model that users hold: a thin facade over the analyses.
 
-Analyses that need Numba or Matplotlib are imported on first use, so that a plain fit starts fast.
+Each analysis is imported on first use, so that a plain fit starts fast.
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,35 +14,18 @@ import numpy as np
 from slopewise.covariance.choice import choose_se, covariance_of, ignored_dependence
 from slopewise.design.build import build_design
 from slopewise.design.design import Design, Specification
-from slopewise.design.naming import positions_of
-from slopewise.diagnostics.conditions import Checks, check
-from slopewise.diagnostics.findings import Study
-from slopewise.diagnostics.influence import Influence
-from slopewise.diagnostics.measures import row_measures
-from slopewise.diagnostics.sensitivity import WithAndWithout
-from slopewise.diagnostics.variance import FittedSpread
 from slopewise.document import files
 from slopewise.document.blocks import Document
-from slopewise.document.charts import Chart
-from slopewise.errors import SlopewiseError, choose, counted, listing, proportion, warn_about
+from slopewise.errors import SlopewiseError, counted, listing, proportion, warn_about
 from slopewise.fitting.fit import Estimator, Fit
 from slopewise.fitting.logistic import with_event
-from slopewise.fitting.spread import variance_function
-from slopewise.inference.anova import Anova, anova
-from slopewise.inference.effects import Effects, effects
 from slopewise.inference.estimates import Estimates
 from slopewise.inference.hypotheses import HypothesisTest, linear_test, loose
-from slopewise.inference.means import Means, level_means
 from slopewise.inference.overview import glance
-from slopewise.inference.prediction import Predictor
 from slopewise.numerics import Array
-from slopewise.plots import relations, residuals
-from slopewise.report.summary import least_squares_beside, odds_ratios, summary
-from slopewise.report.words import Explanation, explain
-from slopewise.resampling.engine import DEFAULT_REPS, checked_seed
-from slopewise.result import Printable, draw
-from slopewise.selection.boxcox import BoxCox, boxcox
-from slopewise.selection.stepwise import Selection, select
+from slopewise.report.summary import odds_ratios, summary
+from slopewise.resampling.engine import DEFAULT_REPS
+from slopewise.result import Printable
 from slopewise.sources.files import Reading, open_table
 from slopewise.sources.frames import Records, to_frame
 from slopewise.sources.table import Table
@@ -50,26 +33,21 @@ from slopewise.sources.table import Table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from slopewise.diagnostics.conditions import Checks
+    from slopewise.diagnostics.influence import Influence
+    from slopewise.diagnostics.sensitivity import WithAndWithout
+    from slopewise.diagnostics.variance import FittedSpread
+    from slopewise.inference.anova import Anova
+    from slopewise.inference.effects import Effects
+    from slopewise.inference.means import Means
+    from slopewise.report.words import Explanation
     from slopewise.resampling.bootstrap import Bootstrap
     from slopewise.resampling.calibration import Calibration
     from slopewise.resampling.permutation import PermutationTest
     from slopewise.resampling.side_by_side import Inference
+    from slopewise.selection.boxcox import BoxCox
+    from slopewise.selection.stepwise import Selection
 
-_PLOTS: dict[str, Callable[[Estimates], Chart]] = {
-    "fit": lambda estimates: relations.fitted(estimates, least_squares_beside(estimates)),
-    "coefficients": relations.coefficients,
-    "diagnostics": residuals.overview,
-    "residuals": residuals.against_fitted,
-    "predictors": residuals.against_predictors,
-    "scale_location": residuals.scale_location,
-    "histogram": residuals.residual_histogram,
-    "qq": residuals.qq,
-    "calibration": residuals.calibration,
-    "added_variable": relations.added_variable,
-    "partial_residual": relations.partial_residual,
-    "response": relations.response,
-    "pairs": relations.pairs,
-}
 # Names that users bring from statsmodels.
 _INSTEAD = {
     "summary": "print(model)",
@@ -171,11 +149,14 @@ class Model(Printable):
 
     def augment(self) -> Any:
         """One row for each fitted row: its fitted value, residual, leverage and influence."""
+        from slopewise.diagnostics.measures import row_measures
+
         fit = self._fit
         return fit.tabulate(lambda rows, names: {"row": names, **row_measures(fit, rows)})
 
     def odds_ratios(self, *, interval: str | None = None) -> Any:
         """For `logit`, each coefficient and its interval as a ratio of odds."""
+
         if self._fit.traits.has_errors:
             raise SlopewiseError(
                 "Odds ratios are for a yes/no response, fitted with sw.logit. Use effects()."
@@ -206,6 +187,8 @@ class Model(Printable):
     def without(self, rows: Any, *, label: str | None = None) -> "Model":
         """Refit without some rows: their names, a mask, a condition such as "x > 30", or, with
         `label`, values of that column."""
+        from slopewise.design.naming import positions_of
+
         design = self._fit.design
         excluded = {
             *design.specification.excluded,
@@ -215,8 +198,11 @@ class Model(Printable):
             replace(design.specification, excluded=tuple(sorted(excluded))), design.table
         )
 
-    def with_and_without(self, rows: Any, *, label: str | None = None) -> WithAndWithout:
+    def with_and_without(self, rows: Any, *, label: str | None = None) -> "WithAndWithout":
         """The fit with and without rows chosen as for `without`, and what changes."""
+        from slopewise.design.naming import positions_of
+        from slopewise.diagnostics.influence import Influence
+
         design = self._fit.design
         kept = design.rows_at(positions_of(design.table, rows, label))
         if not 0 < len(kept) < design.n:
@@ -226,14 +212,11 @@ class Model(Printable):
             )
         return Influence.of(self.estimates, label).without(kept)
 
-    def variance_function(self) -> FittedSpread:
+    def variance_function(self) -> "FittedSpread":
         """The fitted standard deviation of each row's error."""
-        if not self._fit.traits.has_errors:
-            raise SlopewiseError(
-                "A yes/no outcome's variance is set by its probability, so there is none to fit. "
-                "Use predict()."
-            )
-        return FittedSpread.of(variance_function(self._fit))
+        from slopewise.diagnostics.variance import FittedSpread
+
+        return FittedSpread.of(self._fit)
 
     def reweighted(self) -> "Model":
         """Refit with weights from `variance_function()`, keeping the kind of standard errors."""
@@ -247,6 +230,8 @@ class Model(Printable):
         `interval` is "mean" or "prediction". `scale="original"` undoes a transform of the
         response, and for `logit`, `scale="link"` gives log-odds instead of probabilities.
         """
+        from slopewise.inference.prediction import Predictor
+
         design = self._fit.design
         table = design.table if new is None else open_table(new, design.formula.predictors)
         predictor = Predictor.of(self.estimates, table, interval, scale)
@@ -267,16 +252,22 @@ class Model(Printable):
         """Test "x = 0.15", "x > 0", "a = b, c = 0", or by its name that a whole term is zero."""
         return linear_test(self.estimates, hypothesis, alternative)
 
-    def anova(self, *, type: int | str = 2) -> Anova:
+    def anova(self, *, type: int | str = 2) -> "Anova":
         """Tests of whole terms, of type 1, 2 or 3, or "overall" of the regression."""
+        from slopewise.inference.anova import anova
+
         return anova(self.estimates, type)
 
-    def effects(self) -> Effects:
+    def effects(self) -> "Effects":
         """Each predictor's average effect, in the response's own units."""
+        from slopewise.inference.effects import effects
+
         return effects(self.estimates)
 
-    def means(self, factor: str | Sequence[str], *, adjust: str = "tukey") -> Means:
+    def means(self, factor: str | Sequence[str], *, adjust: str = "tukey") -> "Means":
         """Level means and their contrasts; `adjust` may be "holm", "bonferroni" or "none"."""
+        from slopewise.inference.means import level_means
+
         return level_means(self.estimates, factor, adjust)
 
     def bootstrap(
@@ -330,20 +321,27 @@ class Model(Printable):
 
         return calibrate(self.estimates, methods, reps, seed)
 
-    def check(self, **study: Any) -> Checks:
+    def check(self, **study: Any) -> "Checks":
         """Grade each condition by its size and its consequence.
 
         State what the data cannot show with `random_sample`, `population_size`, `census`,
         `population`, `randomized` or `time`. `label` is a column that names the rows.
         """
+        from slopewise.diagnostics.conditions import check
+        from slopewise.diagnostics.findings import Study
+
         return check(self.estimates, Study.of(study))
 
-    def influence(self, *, label: str | None = None) -> Influence:
+    def influence(self, *, label: str | None = None) -> "Influence":
         """Unusual rows, named by the column `label`, and what happens without them."""
+        from slopewise.diagnostics.influence import Influence
+
         return Influence.of(self.estimates, label)
 
-    def boxcox(self, *, family: str | None = None) -> BoxCox:
+    def boxcox(self, *, family: str | None = None) -> "BoxCox":
         """The power of the response that suits this regression, and the formula to refit."""
+        from slopewise.selection.boxcox import boxcox
+
         return boxcox(self._fit, self.estimates.level, family)
 
     def select(
@@ -355,18 +353,23 @@ class Model(Printable):
         keep: str | Sequence[str] = (),
         reps: int | None = None,
         seed: Any = None,
-    ) -> Selection:
+    ) -> "Selection":
         """Search "backward", "forward" or "both" ways, by "p", "aic" or "bic".
 
         Terms in `keep` always stay. The search is repeated on `reps` bootstrap resamples.
         """
+        from slopewise.selection.stepwise import select
+
         return select(self.estimates, method, criterion, alpha, keep, reps, seed)
 
-    def explain(self, *, row: Any = None, **study: Any) -> Explanation:
+    def explain(self, *, row: Any = None, **study: Any) -> "Explanation":
         """The model in plain words, with the residual of `row` if one is named.
 
         Takes the options of `check`, and `labels` and `units`: dicts by column.
         """
+        from slopewise.diagnostics.findings import Study
+        from slopewise.report.words import explain
+
         return explain(self.estimates, Study.of(study), row)
 
     def plot(
@@ -377,21 +380,9 @@ class Model(Printable):
         `label` names rows in the "influence" plot. A "lineup" figure has the real panel's
         number as its attribute `answer`.
         """
-        kind = choose(
-            "kind",
-            str(kind).replace("-", "_").replace(" ", "_"),
-            [*_PLOTS, "influence", "spread", "lineup"],
-        )
-        if kind == "lineup":
-            chart, answer = residuals.lineup(self.estimates, checked_seed(seed))
-            figure = draw(chart, ax)
-            figure.answer = answer  # type: ignore[attr-defined]
-            return figure
-        if kind in _PLOTS:
-            return draw(_PLOTS[kind](self.estimates), ax)
-        return (
-            self.influence(label=label) if kind == "influence" else self.variance_function()
-        ).plot(ax=ax)
+        from slopewise.report.gallery import plot
+
+        return plot(self.estimates, kind, ax, label, seed)
 
     def report(
         self,
@@ -402,6 +393,7 @@ class Model(Printable):
         **study: Any,
     ) -> Path:
         """Write the whole analysis as .html, .md or .tex. Takes the options of `explain`."""
+        from slopewise.diagnostics.findings import Study
         from slopewise.report.full import full_report
 
         target = files.check_report_target(path, self._fit.design.table.files)

@@ -19,6 +19,9 @@ def main() -> None:
     try:
         if "~" in sys.argv or os.path.expanduser("~") in sys.argv[3:]:
             raise SlopewiseError('The shell split the formula. Put it in quotes, like "y ~ x".')
+        # Typer prepares every option of every command, so show it only the one that was asked for.
+        asked = [one for one in app.registered_commands if [one.name] == sys.argv[1:2]]
+        app.registered_commands = asked or app.registered_commands
         app(prog_name="slopewise")
     except SlopewiseError as error:
         print(f"Error: {error}", file=sys.stderr)

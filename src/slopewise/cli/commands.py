@@ -36,7 +36,7 @@ app = typer.Typer(
 
 def _command(example: str) -> Any:
     return lambda function: app.command(
-        epilog=f"\b\nExample:\n  slopewise {function.__name__} {example}"
+        function.__name__, epilog=f"\b\nExample:\n  slopewise {function.__name__} {example}"
     )(with_groups(function))
 
 

@@ -20,7 +20,8 @@ from scipy import special
 
 from slopewise.covariance.base import Covariance, Reference, unit_rows
 from slopewise.covariance.rowwise import heteroskedastic
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.fitting.spread import VarianceFunction, variance_function
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import t_critical

@@ -22,8 +22,10 @@ from slopewise.covariance.quartic import QuarticDf, is_affordable
 from slopewise.design.blocks import Block, Role
 from slopewise.design.design import cluster_codes
 from slopewise.errors import Caution, SlopewiseError, quoted
-from slopewise.fitting.fit import FULL_LEVERAGE, Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import FULL_LEVERAGE, Rows
 from slopewise.numerics import Array
+from slopewise.numerics.grouping import order_by
 from slopewise.numerics.memory import require_memory
 from slopewise.numerics.parallel import add, map_ordered, merge_all, spans
 
@@ -95,7 +97,7 @@ def _bundles_of_rows(fit: Fit) -> list[Bundle]:
         return len(part)
 
     fit.fold(fill)
-    order, sizes = np.append(np.argsort(codes, kind="stable"), fit.n), np.bincount(codes)
+    order, sizes = np.append(order_by(codes), fit.n), np.bincount(codes)
     starts = np.cumsum(sizes) - sizes
     padded = np.where(
         sizes > rank, np.ceil(1.25 ** np.ceil(np.log(sizes) / np.log(1.25)) + 1), sizes
@@ -104,7 +106,7 @@ def _bundles_of_rows(fit: Fit) -> list[Bundle]:
     def rotate(clusters: Array) -> Bundle:
         within = np.arange(sizes[clusters].max())
         places = np.where(within < sizes[clusters, None], starts[clusters, None] + within, fit.n)
-        return _rotated(clusters, table[order[places]])
+        return _rotated(clusters, table.take(order[places], axis=0))
 
     groups = [(np.flatnonzero(padded == size), int(size)) for size in np.unique(padded)]
     batches = [
@@ -170,26 +172,39 @@ class ClusterSatterthwaite:
 
     def _variances(self, left: Array, right: Array) -> Array:
         """The variance of u' V v for paired rows u and v, if errors were independent N(0, 1)."""
-        rank = left.shape[1]
+        rank, count = left.shape[1], sum(len(bundle.z) for bundle in self.bundles)
+        few = count < 4 * rank  # then all clusters' images are taken together
 
         def spread(bundle: Bundle, units: Array) -> tuple[Array, Array]:
-            along = (bundle.z @ units.T) * bundle.adjustment(0)[..., None]
+            along = (bundle.z.reshape(-1, rank) @ units.T).reshape(*bundle.leverage.shape, -1)
+            along *= bundle.adjustment(0)[..., None]
             image = (along * bundle.adjustment(0.5)[..., None]).mT @ bundle.z
             return along, image.transpose(1, 0, 2)  # the image is directions x clusters x rank
 
         def for_part(part: slice) -> Array:
-            own, products = np.zeros(part.stop - part.start), np.zeros((1, rank, rank))
+            own, products, images = np.zeros(part.stop - part.start), np.zeros((1, 1, 1)), []
             for bundle in self.bundles:
                 a, s = spread(bundle, left[part])
                 b, t = (a, s) if right is left else spread(bundle, right[part])
                 own += _wishart_variance("gkm,gkm->mg", a, b) - _wishart_variance(
                     "mgr,mgr->mg", s, t
                 )
-                products = products + s.mT @ t
+                if few:
+                    images.append((s, t))
+                else:
+                    products = products + s.mT @ t
+            if few:
+                s, t = (np.concatenate(side, axis=1) for side in zip(*images))
+                if count < rank:
+                    mixed = s @ t.mT
+                    plain = mixed * mixed if right is left else (s @ s.mT) * (t @ t.mT)
+                    return own + (plain + mixed * mixed.mT).sum(axis=(1, 2))
+                products = s.mT @ t
             return own + (products * (products + products.mT)).sum(axis=(1, 2))
 
-        widest = max(rank, *(len(bundle.z) for bundle in self.bundles))
-        parts = spans(len(left), min(_SCRATCH // (widest * rank), max(8, (len(left) + 1) // 2)))
+        widest = max(rank, count * few, *(len(bundle.z) for bundle in self.bundles))
+        room = _SCRATCH * (8 if few else 1) // (widest * rank)
+        parts = spans(len(left), min(room, max(8, (len(left) + 1) // 2)))
         return np.concatenate(list(map_ordered(for_part, parts)))
 
 

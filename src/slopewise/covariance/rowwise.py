@@ -5,9 +5,9 @@ import numpy as np
 from slopewise.covariance.base import Borrowing, Covariance, FixedDf, unit_rows
 from slopewise.covariance.satterthwaite import Satterthwaite, bracket_sums
 from slopewise.errors import Caution, rows_named
-from slopewise.fitting.fit import FULL_LEVERAGE, Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import FULL_LEVERAGE, Rows
 from slopewise.numerics import Array
-from slopewise.numerics.factorisation import dots
 
 
 def classical(fit: Fit) -> Covariance:
@@ -28,7 +28,7 @@ def inflation(name: str, fit: Fit, rows: Rows) -> Array:
 def exact_rows(rows: Rows) -> tuple[list[int], list[Array]]:
     """The rows with leverage 1: their places among all rows, and their coordinates."""
     full = np.flatnonzero(rows.leverage >= FULL_LEVERAGE)
-    return (rows.block.start + full).tolist(), list(rows.z.T[full])
+    return (rows.block.start + full).tolist(), list(rows.z.T[full] if len(full) else ())
 
 
 def borrowing_for(
@@ -48,12 +48,14 @@ def borrowing_for(
 def heteroskedastic(fit: Fit, name: str) -> Covariance:
     units = unit_rows(fit.directions[fit.kept])
 
+    prepared = fit.prepared(units) if name == "HC2" else None
+
     def step(rows: Rows) -> tuple[Array, Array | float, list[int], list[Array]]:
-        scores = rows.z * (rows.residual * np.sqrt(inflation(name, fit, rows)))
-        sums = bracket_sums(rows, units) if name == "HC2" else 0.0
-        return dots(scores, scores), sums, *exact_rows(rows)
+        meat = rows.squares(rows.residual * np.sqrt(inflation(name, fit, rows)))
+        return meat, 0.0 if prepared is None else bracket_sums(rows, prepared), *exact_rows(rows)
 
     matrix, sums, full, full_rows = fit.fold(step)
+    matrix = fit.whitened(matrix, both_sides=True)
     borrowing, notices = borrowing_for(fit, full, full_rows)
     matrix = matrix + borrowing.matrix(fit.dispersion)
     if name != "HC2":

@@ -15,7 +15,8 @@ import numpy as np
 
 from slopewise.covariance.base import Borrowing, direction_pairs, hotelling, unit_rows
 from slopewise.covariance.quartic import QuarticDf, distinct_products, is_affordable
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.numerics import Array
 from slopewise.numerics.factorisation import column_dots, dots, row_dots
 from slopewise.numerics.parallel import spans
@@ -24,13 +25,14 @@ Weigh = Callable[[Rows, Array | slice], Array]  # w for some of the directions, 
 _FREE_WORK, _AFFORDABLE_WORK = 2e8, 1e9  # in multiplications
 # An error of x in 1 / df moves the end of a 95% interval by 0.6 x of its width.
 _ALLOWED_ERROR = 1e-6 / 0.6
+_UNSEEN = 5e-4  # a share of the degrees of freedom, which are then in the thousands
 _PROBES = 4
 _SCRATCH = 1_000_000  # values
 
 
-def bracket_sums(rows: Rows, units: Array) -> Array:
+def bracket_sums(rows: Rows, prepared: Array) -> Array:
     """For each direction, the first sum and the bound on the second."""
-    fourth = units @ rows.z
+    fourth = rows.along(prepared)
     fourth *= fourth
     fourth *= fourth
     return dots(_bracket_weights(rows), fourth)
@@ -49,18 +51,22 @@ class Satterthwaite:
 
     def df(self, directions: Array) -> Array:
         units = unit_rows(directions)
+        prepared = self.fit.prepared(units)
         if self.known and np.array_equal(units, self.known[0]):
             sums = self.known[1]
         else:
             parts = spans(len(units), 256)
             sums = self.fit.fold(
-                lambda rows: np.hstack([bracket_sums(rows, units[p]) for p in parts])
+                lambda rows: np.hstack([bracket_sums(rows, prepared[p]) for p in parts])
             )
 
         def weigh(rows: Rows, which: Array | slice) -> Array:
-            return np.square(units[which] @ rows.z) / rows.slack
+            w = rows.along(prepared[which])
+            w *= w
+            w /= rows.slack
+            return w
 
-        return self.borrowing.df(sums[0] + self._cross_sums(weigh, sums[1]), units)
+        return self.borrowing.df(sums[0] + self._cross_sums(weigh, *sums), units)
 
     def df_in_bulk(self) -> QuarticDf | None:
         def step(rows: Rows) -> tuple[Array, Array]:
@@ -75,29 +81,28 @@ class Satterthwaite:
 
     def joint(self, sets: Sequence[Array]) -> list[tuple[float, float]]:
         """The same two sums, with a_i a_j read as the dot product of two rows' coordinates."""
-        single = [directions for directions in sets if len(directions) == 1]
-        several = [directions for directions in sets if len(directions) > 1]
+        prepared = list(map(self.fit.prepared, sets))
 
         def brackets(rows: Rows) -> Array:
-            lengths = [column_dots(along, along) for along in (d @ rows.z for d in several)]
+            lengths = [column_dots(along, along) for along in map(rows.along, prepared)]
             return dots(np.square(lengths), _bracket_weights(rows))
 
-        df = iter(self.df(np.vstack(single)).tolist() if single else [])
-        sums = iter(self.fit.fold(brackets).tolist() if several else [])
-        return [(1.0, next(df)) if len(d) == 1 else self._joint(d, *next(sums)) for d in sets]
+        return [self._joint(d, *sums) for d, sums in zip(sets, self.fit.fold(brackets))]
 
     def _joint(self, directions: Array, own: float, bound: float) -> tuple[float, float]:
         n, rank, size = self.fit.n, self.fit.rank, len(directions)
         pairs, each = size * (size + 1) / 2, n * rank**2
-        if each * pairs > _FREE_WORK and bound / 2 <= _ALLOWED_ERROR * pairs:
+        free = each * pairs <= _FREE_WORK and bound > _UNSEEN * own
+        if not free and bound / 2 <= _ALLOWED_ERROR * pairs:
             cross = bound / 2
         elif n * n * (rank + size) / 2 <= min(each * pairs, _AFFORDABLE_WORK):
             cross = self._joint_over_row_pairs(directions)
         else:
             left, right, weights = direction_pairs(directions, max(8, int(_AFFORDABLE_WORK / each)))
+            left, right = self.fit.prepared(left), self.fit.prepared(right)
 
             def weigh(rows: Rows, which: Array | slice) -> Array:
-                return (left[which] @ rows.z) * (right[which] @ rows.z) / rows.slack
+                return rows.along(left[which]) * rows.along(right[which]) / rows.slack
 
             cross = np.clip(weights @ self._exact(weigh, np.arange(len(left))), 0, bound)
         return hotelling(size, 2 * (own + cross) + self.borrowing.added_total_variance(directions))
@@ -111,11 +116,11 @@ class Satterthwaite:
             total += 2 * float(np.square(np.triu(terms, 1)).sum())
         return total
 
-    def _cross_sums(self, weigh: Weigh, bound: Array) -> Array:
+    def _cross_sums(self, weigh: Weigh, own: Array, bound: Array) -> Array:
         """sum_{i != j} w_i w_j H_ij^2 for each direction, given its upper bound."""
         n, rank = self.fit.n, self.fit.rank
         sums = bound / 2
-        free = n * rank**2 * len(bound) <= _FREE_WORK
+        free = (n * rank**2 * len(bound) <= _FREE_WORK) & (bound > _UNSEEN * own)
         unsure = np.flatnonzero(free | (sums > _ALLOWED_ERROR))
         if min(n * rank**2 * len(unsure), n * n * (rank + len(unsure))) > _AFFORDABLE_WORK:
             sums[unsure], error = self._probed(weigh, unsure, bound[unsure])
@@ -126,15 +131,18 @@ class Satterthwaite:
 
     def _probed(self, weigh: Weigh, which: Array, bound: Array) -> tuple[Array, Array]:
         """Estimates, with their errors, from the share of W Z g that stays in the span of Z."""
-        probes = np.random.default_rng(0).standard_normal((_PROBES, self.fit.rank))
+        probes = self.fit.prepared(
+            np.random.default_rng(0).standard_normal((_PROBES, self.fit.rank))
+        )
 
         def step(rows: Rows) -> tuple[Array, Array, Array]:
-            w, along = weigh(rows, which), probes @ rows.z
-            squares = w * w
-            images = np.array([w @ (rows.z * line).T for line in along])
-            return images, along**2 @ squares.T, squares @ rows.leverage**2
+            w, along = weigh(rows, which), rows.along(probes)
+            images = np.array([rows.images(w, line) for line in along])
+            w *= w
+            return images, along**2 @ w.T, w @ rows.leverage**2
 
         images, lengths, diagonal = self.fit.fold(step)
+        images = self.fit.whitened(images)
         inside = np.square(images).sum(axis=2)
         share = inside.sum(axis=0) / lengths.sum(axis=0)
         error = (inside - share * lengths).std(axis=0, ddof=1) / lengths.mean(axis=0) / _PROBES**0.5
@@ -152,12 +160,11 @@ class Satterthwaite:
         """The squared norm of Z' W Z, less the terms with i = j."""
 
         def step(rows: Rows) -> tuple[Array, Array]:
-            w, z = weigh(rows, which), rows.z
-            parts = spans(len(w), _SCRATCH // 8 // z.size)
-            products = np.concatenate([(w[part, None] * z) @ z.T for part in parts])
-            return products.reshape(len(w), -1), np.square(w * rows.leverage).sum(axis=1)
+            w = weigh(rows, which)
+            return rows.grams(w), np.square(w * rows.leverage).sum(axis=1)
 
         products, diagonal = self.fit.fold(step)
+        products = self.fit.whitened(products, both_sides=True).reshape(len(which), -1)
         return row_dots(products, products) - diagonal
 
     def _over_row_pairs(self, weigh: Weigh, which: Array) -> Array:

@@ -1,5 +1,6 @@
 """How variables and terms become columns."""
 
+import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from slopewise.errors import SlopewiseError, quoted
 from slopewise.formula.syntax import Node
 from slopewise.formula.terms import INTERCEPT, MAX_COEFFICIENTS, Formula, Term
 from slopewise.numerics import Array
+from slopewise.numerics.sparse import SparseBlock
 
 _ONE: Array = np.ones((1, 1))
 
@@ -45,6 +47,20 @@ class Variable:
         indicators[place, np.arange(len(values))] = 1
         return indicators[:last] - indicators[last] if self.sum_coded else indicators[:last]
 
+    def is_indicator(self, full: bool) -> bool:
+        return bool(self.levels) and (full or not self.sum_coded)
+
+    def entries(self, values: Array, full: bool) -> tuple[Array, Array]:
+        """The columns in which each row may differ from 0, and its values there."""
+        if not self.is_indicator(full):
+            columns = self.columns(values, full)
+            return np.arange(len(columns))[:, None], columns
+        if full:
+            return values[None], _ONE
+        return np.maximum(values - (values >= self.reference), 0)[None], (values != self.reference)[
+            None
+        ]
+
 
 # Variables to multiply, each with whether it gets a column for every level.
 Product = tuple[tuple[Variable, bool], ...]
@@ -55,6 +71,53 @@ class Coding:
     products: tuple[Product, ...]
     names: tuple[str, ...]
     spans: Mapping[Term, slice]
+
+    @functools.cached_property
+    def _widths(self) -> list[list[int]]:
+        return [[len(v.column_names(full)) for v, full in product] for product in self.products]
+
+    @functools.cached_property
+    def entries(self) -> int:
+        """The most columns in which one row can differ from 0."""
+        return sum(
+            math.prod(w for (v, full), w in zip(product, widths) if not v.is_indicator(full))
+            for product, widths in zip(self.products, self._widths)
+        )
+
+    @functools.cached_property
+    def indicated(self) -> Array:
+        """Which columns are 0 outside one level or cell."""
+        found = [any(v.is_indicator(full) for v, full in product) for product in self.products]
+        return np.repeat(found, list(map(math.prod, self._widths)))
+
+    def of_terms(self, terms: Sequence[Term]) -> "Coding":
+        """Some terms' columns, coded as they are among all."""
+        starts = np.cumsum([0, *map(math.prod, self._widths)])
+        spans = [self.spans[term] for term in terms]
+        own = [k for s in spans for k in range(*np.searchsorted(starts, [s.start, s.stop]))]
+        names = tuple(name for span in spans for name in self.names[span])
+        return Coding(tuple(self.products[k] for k in own), names, {})
+
+    def sparse(
+        self, values: Mapping[Any, Array], rows: slice, last: Array | None, shift: Array
+    ) -> SparseBlock:
+        """As `matrix`, for a `shift` that is 0 in the `indicated` columns."""
+        size, count = rows.stop - rows.start, self.entries + (last is not None)
+        columns, found = np.empty((count, size), np.intp), np.empty((count, size))
+        entry = start = 0
+        for product, widths in zip(self.products, self._widths):
+            at, piece, stride = np.array([[start]]), _ONE, 1
+            for (variable, full), width in zip(product, widths):
+                own, part = variable.entries(values[variable.name][..., rows], full)
+                at, piece = own[:, None] * stride + at, part[:, None] * piece
+                at, piece = (a.reshape(len(a) * a.shape[1], a.shape[2]) for a in (at, piece))
+                stride *= width
+            columns[entry : entry + len(at)] = at
+            found[entry : entry + len(at)] = piece if self.indicated[start] else piece - shift[at]
+            entry, start = entry + len(at), start + stride
+        if last is not None:
+            columns[-1], found[-1] = start, last - shift[-1]
+        return SparseBlock(start + (last is not None), columns, found)
 
     def matrix(
         self,

@@ -53,11 +53,11 @@ class Design(KeptRows):
     def names(self) -> tuple[str, ...]:
         return self.coding.names
 
-    @property
+    @functools.cached_property
     def variables(self) -> list[Variable]:
         return [self.encoding.variables[node] for node in self.formula.variables]
 
-    @property
+    @functools.cached_property
     def predictors(self) -> list[Request]:
         """The raw columns that the right side reads."""
         return list(dict.fromkeys(r for node in self.formula.variables for r in requests_of(node)))
@@ -67,19 +67,30 @@ class Design(KeptRows):
         """Multiples of the random streams' block, sized so that a block's matrix stays in cache."""
         return 16_384 if len(self.names) <= 32 else 4_096
 
+    @functools.cached_property
+    def is_sparse(self) -> bool:
+        width = len(self.names)
+        return width >= 40 and width >= 6 * self.coding.entries
+
     def shift(self) -> Array:
         """Rough means of the columns and the response. Sums taken from there keep their digits."""
         if self.first_sums:
             return self.first_sums[0]
         shift = self.matrix(self.head(), with_response=True).mean(axis=1) * self.formula.intercept
         shift[0] = 0.0
+        if self.is_sparse:
+            shift[:-1][self.coding.indicated] = 0.0
         return shift
 
     def products(self, block: Block, shift: Array, transform: Array | None = None) -> Array:
         """The block's cross-products of the shifted columns and response."""
         with np.errstate(over="ignore", invalid="ignore"):
-            shifted = self.matrix(block, shift, with_response=True)
-            return cross_products(shifted, block.root_weights, transform)
+            if self.is_sparse and transform is None:
+                shifted = self.coding.sparse(block.values, block.rows, block[Role.RESPONSE], shift)
+                return shifted.gram(1.0 if block.weights is None else block.weights)
+            return cross_products(
+                self.matrix(block, shift, with_response=True), block.root_weights, transform
+            )
 
     def matrix(
         self, block: Block, shift: Array | None = None, *, with_response: bool = False

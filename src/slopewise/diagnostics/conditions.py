@@ -22,7 +22,8 @@ from slopewise.diagnostics.normality import normality
 from slopewise.diagnostics.variance import equal_variance
 from slopewise.document.blocks import Block, Bullets, Document
 from slopewise.document.charts import Chart
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.fitting.spread import spread_sample, variance_function
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics.distributions import chi2_p_value

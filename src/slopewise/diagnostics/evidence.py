@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from slopewise.diagnostics.findings import Measure
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import (
     chi2_p_value,

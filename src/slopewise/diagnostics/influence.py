@@ -31,9 +31,10 @@ from slopewise.document import formats
 from slopewise.document.blocks import Block, Bullets, Column, Document, Paragraph, Table
 from slopewise.document.charts import Chart, Mark, Panel, Points, Rule
 from slopewise.errors import attempt, counted, listing, rows_named
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
 from slopewise.fitting.least_squares import LeastSquares
 from slopewise.fitting.logistic import count_events
+from slopewise.fitting.rows import Rows
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array
 from slopewise.numerics.parallel import Memo

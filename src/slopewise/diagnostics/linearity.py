@@ -10,7 +10,8 @@ from slopewise.diagnostics.findings import Finding, Measure, graded
 from slopewise.diagnostics.independence import times_of
 from slopewise.document import formats
 from slopewise.errors import listing
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.formula.syntax import Call, Constant, Node
 from slopewise.formula.terms import Formula, Term
 from slopewise.inference.curves import numeric_axes

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import normal_quantile, t_critical
 from slopewise.numerics.factorisation import column_dots

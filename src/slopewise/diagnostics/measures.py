@@ -7,7 +7,8 @@ import numpy as np
 from slopewise.covariance.base import unit_rows
 from slopewise.design.blocks import Role
 from slopewise.design.tallies import Largest
-from slopewise.fitting.fit import FULL_LEVERAGE, Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import FULL_LEVERAGE, Rows
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import ratio, t_critical, t_p_value
 

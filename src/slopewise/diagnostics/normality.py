@@ -6,7 +6,8 @@ from slopewise.design.blocks import Role
 from slopewise.diagnostics.evidence import shapiro_wilk
 from slopewise.diagnostics.findings import Finding, Measure, graded
 from slopewise.document import formats
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array
 

@@ -13,7 +13,8 @@ from slopewise.document import formats
 from slopewise.document.blocks import Block, Code, Column, Document, Paragraph, Table
 from slopewise.document.charts import Chart, Intervals, Line, Mark, Panel, Points, Rule
 from slopewise.errors import attempt, counted, listing
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.inference.curves import curve_along, sole_numeric_predictor
 from slopewise.inference.estimates import Estimates, Inferred
 from slopewise.inference.overview import equation

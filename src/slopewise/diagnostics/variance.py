@@ -13,8 +13,9 @@ from slopewise.document import formats
 from slopewise.document.blocks import Column, Document, Paragraph, Table
 from slopewise.document.charts import Band, Chart, Mark, Panel, Points
 from slopewise.errors import SlopewiseError
-from slopewise.fitting.fit import Fit, Rows
-from slopewise.fitting.spread import VarianceFunction, spread_columns
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
+from slopewise.fitting.spread import VarianceFunction, spread_columns, variance_function
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import f_p_value, normal_cdf, ratio
@@ -137,10 +138,15 @@ class FittedSpread(Result):
     library: Library
 
     @classmethod
-    def of(cls, spread: VarianceFunction) -> "FittedSpread":
-        if spread.fit.exact:
+    def of(cls, fit: Fit) -> "FittedSpread":
+        if not fit.traits.has_errors:
+            raise SlopewiseError(
+                "A yes/no outcome's variance is set by its probability, so there is none to fit. "
+                "Use predict()."
+            )
+        if fit.exact:
             raise SlopewiseError("The fit is perfect, so there is no spread. Check the formula.")
-        return cls(spread, spread.fit.design.table.library)
+        return cls(variance_function(fit), fit.design.table.library)
 
     @property
     def fit(self) -> Fit:

@@ -32,8 +32,3 @@ def box_plots(groups: Sequence[Array]) -> list[Mark]:
         far.append(outside[np.argsort(-np.abs(outside - median))[:40]])
         places.append(np.full(len(far[-1]), place))
     return [Boxes(np.array(summaries)), Points(np.concatenate(far), np.concatenate(places))]
-
-
-def split_by(codes: Array, values: Array) -> list[Array]:
-    """The values of each code from 0 up."""
-    return np.split(values[np.argsort(codes, kind="stable")], np.cumsum(np.bincount(codes))[:-1])

@@ -10,6 +10,7 @@ import numpy as np
 from slopewise.design.blocks import Block, Role
 from slopewise.design.design import Design
 from slopewise.design.tallies import Largest
+from slopewise.fitting.rows import Rows
 from slopewise.numerics import Array
 from slopewise.numerics.factorisation import Basis, column_dots
 from slopewise.numerics.parallel import Memo, add, map_ordered, merge_all
@@ -19,8 +20,6 @@ Out = TypeVar("Out")
 Target = Literal["mean", "probability", "quantile"]
 CACHED_CELLS = 2_000_000
 _EXTREMES = 10
-# A row this close to leverage 1 is fitted exactly, so its residual says nothing about its variance.
-FULL_LEVERAGE = 1 - 1e-6
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,7 @@ class Estimator(Protocol):
     def scores(self, residual: Array) -> Array:
         """How hard each row pulls on the fit, from its weighted residual."""
 
-    def studentised(self, fit: "Fit", rows: "Rows", slack: Array) -> tuple[Array, Array]:
+    def studentised(self, fit: "Fit", rows: Rows, slack: Array) -> tuple[Array, Array]:
         """Each residual over the scale without its row, and its statistic as an outlier."""
 
     def losses(self, linear: Array, response: Array) -> Array:
@@ -87,33 +86,6 @@ class Estimator(Protocol):
 
     def statistics(self, fit: "Fit") -> dict[str, float]:
         """This estimator's columns of `glance()`."""
-
-
-@dataclass(frozen=True)
-class Rows:
-    """A block as the fit sees it, read-only. Over all rows, z @ z.T is the identity."""
-
-    block: Block
-    z: Array  # rank x rows
-    linear: Array
-    residual: Array  # weighted, so that a row's score is z * residual
-    leverage: Array
-    root: Array | None  # of each row's weight in z, curvature included
-
-    @property
-    def place(self) -> slice:
-        """Where these rows are among all kept rows."""
-        return slice(self.block.start, self.block.start + self.block.size)
-
-    @property
-    def unweighted(self) -> Array:
-        """The residual in the units of the linear predictor."""
-        return self.residual if self.root is None else self.residual / self.root
-
-    @property
-    def slack(self) -> Array:
-        """1 - leverage, or infinity for a row that is fitted exactly, so that dividing drops it."""
-        return np.where(self.leverage < FULL_LEVERAGE, 1 - self.leverage, np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,9 +144,9 @@ class Fit:
     def estimates(self) -> Array:
         return np.where(self.basis.aliased, np.nan, self.coefficients)
 
-    @property
+    @functools.cached_property
     def directions(self) -> Array:
-        """Row k gives coefficient k from the orthonormal coordinates."""
+        """Row k gives coefficient k from the orthonormal coordinates. Never change it."""
         basis, directions = self.basis, self.basis.whitening.copy()
         directions[0] -= basis.shift @ basis.whitening
         if basis.origin is not None:
@@ -191,16 +163,46 @@ class Fit:
         shifted = self.basis.shifted(contrasts)
         return contrasts[:, 0] * self.offset + shifted @ self.shifted_coefficients
 
+    @functools.cached_property
+    def is_sparse(self) -> bool:
+        return self.design.is_sparse and self.basis.is_well_conditioned
+
+    @functools.cached_property
+    def _inverse(self) -> Array:
+        return self.basis.whitening @ self.basis.whitening.T
+
+    def prepared(self, directions: Array) -> Array:
+        """Directions in the form that `Rows.along` takes."""
+        return (self.basis.whitening @ directions.T).T if self.is_sparse else directions
+
+    def whitened(self, total: Array, *, both_sides: bool = False) -> Array:
+        """A total of `Rows.images` or, on both sides, of cross-products."""
+        if not self.is_sparse:
+            return total
+        total = total @ self.basis.whitening
+        return self.basis.whitening.T @ total if both_sides else total
+
     def rows_of(self, block: Block) -> Rows:
-        x = self.design.matrix(block, self.basis.shift)
-        z, linear = self.basis.whitening.T @ x, self.shifted_coefficients @ x
+        design, basis = self.design, self.basis
+        if self.is_sparse:
+            sparse = design.coding.sparse(block.values, block.rows, None, basis.shift)
+            linear = (self.shifted_coefficients[sparse.columns] * sparse.values).sum(axis=0)
+        else:
+            x = design.matrix(block, basis.shift)
+            linear = self.shifted_coefficients @ x
         root, residual = self.estimator.working(self, linear, block[Role.RESPONSE] - self.offset)
         if (root_weights := block.root_weights) is not None:
             root = root_weights if root is None else root * root_weights
             residual = residual * root_weights
+        linear += self.offset
+        if self.is_sparse:
+            sparse = sparse if root is None else sparse.scaled(root)
+            leverage = np.maximum(sparse.forms(self._inverse), 0)
+            return Rows(block, sparse, linear, residual, leverage, root, basis.whitening)
+        z = basis.whitening.T @ x
         if root is not None:
             z *= root
-        return Rows(block, z, linear + self.offset, residual, column_dots(z, z), root)
+        return Rows(block, z, linear, residual, column_dots(z, z), root, basis.whitening)
 
     def fold(self, step: Callable[[Rows], Out], merge: Callable[[Out, Out], Out] = add) -> Out:
         """`step` on each block, merged in order. A small fit works its rows out only once."""

@@ -17,7 +17,8 @@ from slopewise.fitting.common import (
     root_weights,
     weight_sums,
 )
-from slopewise.fitting.fit import Fit, Rows, Traits
+from slopewise.fitting.fit import Fit, Traits
+from slopewise.fitting.rows import Rows
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import ratio
 from slopewise.numerics.factorisation import orthonormal

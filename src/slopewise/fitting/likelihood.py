@@ -1,6 +1,7 @@
 """The logistic likelihood, with or without Firth's penalty, and its maximum on a subspace."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,6 +28,11 @@ def logistic_parts(linear: Array, response: Array) -> tuple[Array, Array, Array]
     )
 
 
+def _weighted_parts(block: Block, linear: Array) -> Sequence[Array]:
+    parts, weights = logistic_parts(linear, block[Role.RESPONSE]), block.weights
+    return parts if weights is None else [part * weights for part in parts]
+
+
 @dataclass(frozen=True)
 class State:
     point: Array
@@ -51,20 +57,18 @@ class Likelihood:
     basis: Basis
     firth: bool
 
-    def _terms(self, block: Block, point: Array) -> tuple[Array, Array, Array, Array]:
-        x = self.design.matrix(block, self.basis.shift)
-        parts = logistic_parts((self.basis.whitening @ point) @ x, block[Role.RESPONSE])
-        weights = block.weights
-        return x, *(parts if weights is None else (part * weights for part in parts))  # type: ignore[return-value]
-
     def at(self, point: Array) -> State:
         whitening = self.basis.whitening
-        # With well-conditioned columns it is as accurate, and faster, to whiten the sums.
-        late = np.abs(whitening * self.basis.scale[:, None]).max() < 100
+        late, shifted = self.basis.is_well_conditioned, whitening @ point
 
         def step(block: Block) -> tuple[float, Array, Array]:
-            x, residual, curvature, loss = self._terms(block, point)
-            z = x if late else whitening.T @ x
+            if late and self.design.is_sparse:
+                x = self.design.coding.sparse(block.values, block.rows, None, self.basis.shift)
+                residual, curvature, loss = _weighted_parts(block, x.combined(shifted))
+                return 2 * float(loss.sum()), x.dots(residual), x.gram(curvature)
+            z = self.design.matrix(block, self.basis.shift)
+            residual, curvature, loss = _weighted_parts(block, shifted @ z)
+            z = z if late else whitening.T @ z
             score = dots(z, residual)
             z *= np.sqrt(curvature)
             return 2 * float(loss.sum()), score, dots(z, z)
@@ -86,8 +90,8 @@ class Likelihood:
         in_full = self.design.n * rank**3 <= _PENALTY_WORK
 
         def step(block: Block) -> tuple[Array, Array | float, Array | float]:
-            x, _, own, _ = self._terms(block, plain.point)
-            z = self.basis.whitening.T @ x
+            z = self.basis.whitening.T @ self.design.matrix(block, self.basis.shift)
+            own = _weighted_parts(block, plain.point @ z)[1]
             u, tilt = inverse @ z, -np.tanh(plain.point @ z / 2)  # the tilt is 1 - 2 p
             leverage = own * column_dots(u, u)
             if not in_full:

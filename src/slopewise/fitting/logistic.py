@@ -11,19 +11,19 @@ from slopewise.design.blocks import Role, Values
 from slopewise.design.design import Design
 from slopewise.errors import SlopewiseError, listing, quoted
 from slopewise.fitting.common import aliasing_notices, criteria, project, weight_sums
-from slopewise.fitting.fit import Fit, Rows, Traits
+from slopewise.fitting.fit import Fit, Traits
 from slopewise.fitting.likelihood import Likelihood, State, logistic_parts
+from slopewise.fitting.profiles import held_at_zero, not_converged
+from slopewise.fitting.rows import Rows
 from slopewise.fitting.separation import refuse_separation
 from slopewise.formula.evaluate import find_level
 from slopewise.numerics import Array
-from slopewise.numerics.distributions import chi2_critical, chi2_p_value
-from slopewise.numerics.factorisation import Basis, complement
+from slopewise.numerics.factorisation import Basis
 from slopewise.sources.columns import number_text
 
 _WARM_UP_ROWS = 30_000
 _STEPS_BEFORE_DOUBT = 14
 _CLEARLY_HIGHER = 2.0  # in deviance
-_HOPELESS_RISE = 20.0  # in deviance, beyond that at a profile bound
 
 
 def with_event(design: Design, event: object) -> Design:
@@ -90,13 +90,6 @@ def _higher_peak(penalised: Likelihood, start: Array) -> State:
     return second if higher else first
 
 
-def _not_converged() -> SlopewiseError:
-    return SlopewiseError(
-        "The logistic fit did not converge, so there is no result. Look for extreme values in "
-        "the predictors, or use firth=True (--firth)."
-    )
-
-
 @dataclass(frozen=True)
 class Logistic:
     firth: bool = False
@@ -132,7 +125,7 @@ class Logistic:
             refuse_separation(design, basis, state.point)
             state = likelihood.maximise(state.point)
         if not state.converged:
-            raise _not_converged()
+            raise not_converged()
         return self._fit(
             design, basis, state, share if design.formula.intercept else 0.5, share, total
         )
@@ -146,7 +139,7 @@ class Logistic:
         try:
             weighted = basis.reweighted(state.curvature)
         except np.linalg.LinAlgError:
-            raise _not_converged() from None
+            raise not_converged() from None
         return Fit(
             design,
             self,
@@ -171,27 +164,14 @@ class Logistic:
         return np.clip(special.expit(linear), 1e-300, 1 - 2.0**-53)
 
     def mean_slope(self, linear: Array) -> Array:
-        return special.expit(linear) * special.expit(-linear)
+        small = np.exp(-np.abs(linear))
+        return small / np.square(1 + small)
 
     def outcome(self, design: Design, response: str) -> str:
         return f"probability that {design.response.name} is {design.response.levels[1]}"
 
-    def _constrained(self, fit: Fit, start: Array | State, fixed: Array) -> State:
-        free = complement(fixed)
-        state = Likelihood(fit.design, fit.basis, self.firth).maximise(start, free)
-        if not state.converged and np.linalg.norm(free @ state.score) > 1e-5:
-            raise _not_converged()
-        return state
-
     def _without(self, fit: Fit, columns: list[int]) -> State:
-        return self._held_at_zero(fit, fit.basis.lost_without(columns))
-
-    def _held_at_zero(self, fit: Fit, lost: Array) -> State:
-        projected = fit.effects - fit.effects @ lost.T @ lost
-        likelihood = Likelihood(fit.design, fit.basis, self.firth)
-        # Projection can throw a far-out row to the wrong side, and then zero is the better start.
-        starts = map(likelihood.at, (projected, 0 * projected))
-        return self._constrained(fit, min(starts, key=lambda state: state.objective), lost)
+        return held_at_zero(fit, fit.basis.lost_without(columns))
 
     def deviance_without(self, fit: Fit, columns: list[int]) -> float:
         # In the fit's own basis the curvature is the identity, so its own penalty is 0.
@@ -232,45 +212,3 @@ class Logistic:
             "events": count_events(fit.design),
             **criteria(-fit.deviance / 2, fit.rank, fit.n),
         }
-
-    def _bound(self, fit: Fit, unit: Array, target: float) -> float:
-        """How far along `unit` the root of the least deviance's rise reaches `target`.
-
-        Newton's method, kept within a bracket. Each fit starts along the tangent from the last one
-        inside it, and nearer if a far-out row makes that start hopeless.
-        """
-        likelihood = Likelihood(fit.design, fit.basis, self.firth)
-        inside, outside, distance = 0.0, np.inf, target
-        anchor, tangent, free = fit.effects, unit, complement(unit[None])
-        for _ in range(200):
-            start = likelihood.at(anchor + (distance - inside) * tangent)
-            if start.objective > fit.deviance + target**2 + _HOPELESS_RISE:
-                distance = (inside + distance) / 2
-                continue
-            state = self._constrained(fit, start, unit[None])
-            root = max(state.objective - fit.deviance, 1e-12) ** 0.5
-            step = (target - root) * root / max(-float(unit @ state.score), 1e-12)
-            if abs(target - root) < 1e-6 and abs(step) < 1e-3 * distance:
-                return distance + step
-            if root < target:
-                inside, anchor = distance, state.point
-                coupling = free @ state.steering
-                tangent = unit - np.linalg.lstsq(coupling @ free.T, coupling @ unit)[0] @ free
-            else:
-                outside = distance
-            if outside - inside < 1e-10 * distance:  # Firth's profile can jump between two peaks
-                return distance
-            distance += distance if root < 0.01 else min(step, distance)
-            if not inside < distance < outside:
-                distance = (inside + outside) / 2
-        raise _not_converged()
-
-    def profile(self, fit: Fit, column: int, level: float) -> tuple[float, float, float, float]:
-        """A coefficient's profile-likelihood bounds, and its likelihood-ratio z and p-value."""
-        estimate, direction = float(fit.coefficients[column]), fit.directions[column]
-        length, target = float(np.linalg.norm(direction)), chi2_critical(level, 1) ** 0.5
-        unit = direction / length
-        below, above = (length * self._bound(fit, side * unit, target) for side in (-1, 1))
-        rise = max(self._held_at_zero(fit, unit[None]).objective - fit.deviance, 0.0)
-        statistic = float(np.sign(estimate) * rise**0.5)
-        return estimate - below, estimate + above, statistic, float(chi2_p_value(rise, 1))

@@ -19,7 +19,8 @@ from slopewise.fitting.common import (
     root_weights,
     weight_sums,
 )
-from slopewise.fitting.fit import CACHED_CELLS, Fit, Rows, Traits
+from slopewise.fitting.fit import CACHED_CELLS, Fit, Traits
+from slopewise.fitting.rows import Rows
 from slopewise.numerics import Array
 from slopewise.numerics.factorisation import column_dots, complement, orthonormal
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.design.blocks import Block
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.numerics import Array
 from slopewise.numerics.spread import Spread, fit_spread
 
@@ -47,8 +48,13 @@ def spread_sample(fit: Fit) -> Rows:
 def variance_function(
     fit: Fit, rows: Rows | None = None, residual: Array | None = None, trust: float = 1.0
 ) -> VarianceFunction:
-    rows = rows or spread_sample(fit)
-    residual = rows.residual if residual is None else residual
-    return VarianceFunction(
-        fit, fit_spread(fit.span(rows), residual, spread_columns(fit, rows.block), trust)
-    )
+    """By default, of the fit's own residuals in its usual sample."""
+
+    def fitted() -> VarianceFunction:
+        own = rows or spread_sample(fit)
+        errors = own.residual if residual is None else residual
+        return VarianceFunction(
+            fit, fit_spread(fit.span(own), errors, spread_columns(fit, own.block), trust)
+        )
+
+    return fitted() if rows else fit.memo.of(("spread", trust), fitted)

@@ -11,7 +11,8 @@ from slopewise.document import formats
 from slopewise.document.blocks import Block, Bullets, Column, Document, Table
 from slopewise.document.charts import Chart, Intervals, Mark, Panel, Rule
 from slopewise.errors import Caution, SlopewiseError
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.inference.estimates import (
     UNTESTABLE,
     Estimates,

@@ -1,19 +1,25 @@
 """Average effects of each predictor, in the response's own units."""
 
+import functools
+import itertools
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from slopewise.design.blocks import Block, Role
+from slopewise.design.coding import Coding, Variable
 from slopewise.design.design import Design
+from slopewise.design.encoding import Encoding
 from slopewise.design.tallies import scrambled
 from slopewise.document.blocks import Bullets, Column, Document, Table
 from slopewise.document.charts import Chart, Intervals, Panel, Rule
 from slopewise.document.formats import level as level_text
 from slopewise.errors import SlopewiseError, quoted
 from slopewise.fitting.fit import Fit
-from slopewise.formula.evaluate import direct_request
+from slopewise.formula.evaluate import direct_request, requests_of
 from slopewise.formula.syntax import Name, columns_in
 from slopewise.inference.estimates import Estimates, Inferred, infer
 from slopewise.inference.response_mean import SMEARED_ROWS, ResponseMean
@@ -23,6 +29,7 @@ from slopewise.sources.columns import Labels
 from slopewise.sources.frames import Library, Records
 from slopewise.sources.table import Request
 
+_AFFORDABLE_WORK = 1e9
 Setting = Callable[[Array], Array]  # from a column's values to those to try
 
 
@@ -40,7 +47,7 @@ def fixed(value: float) -> Setting:
     return lambda x: np.full_like(x, value)
 
 
-def _numeric_change(design: Design, request: Request) -> Change:
+def _numeric_change(design: Design, request: Request, users: list[Variable]) -> Change:
     seen = design.tally(request)
     low, high, spread = seen.low, seen.high, seen.sd
     if not seen.has_between:
@@ -50,7 +57,6 @@ def _numeric_change(design: Design, request: Request) -> Change:
         # Near zero the step shrinks, so that logs and roots stay defined.
         return lambda x: x + sign * 1e-4 * np.where(x == 0, spread, np.minimum(np.abs(x), spread))
 
-    users = [v for v in design.variables if request[0] in columns_in(v.node)]
     if any(not isinstance(v.node, Name) for v in users):
         edge = design.take(np.array([seen.lowest_row]))
         nudged_edge = design.encoding.changed(edge, {request: nudged(-1)(edge[request])})
@@ -67,6 +73,7 @@ def reference_level(design: Design, request: Request) -> int:
 
 def _changes(design: Design) -> Iterator[Change]:
     names = [name for name, _ in design.predictors]
+    uses = [(variable, columns_in(variable.node)) for variable in design.variables]
     for request in design.predictors:
         if names.count(request[0]) > 1:
             raise SlopewiseError(
@@ -82,69 +89,105 @@ def _changes(design: Design) -> Iterator[Change]:
                         request, f"{level} vs {column.levels[base]}", fixed(base), fixed(code)
                     )
         else:
-            yield _numeric_change(design, request)
+            yield _numeric_change(design, request, [v for v, used in uses if request[0] in used])
 
 
-def _sums(fit: Fit, mean: ResponseMean, change: Change, block: Block) -> Array:
-    """Sums over the rows of 1, the effect, its square and its gradient in the coefficients."""
-    design, raw = fit.design, block[change.request]
-    before, after = change.before(raw), change.after(raw)
-    held = {request: np.array(value) for request, value in change.held.items()}
+@dataclass(frozen=True)
+class _Affected:
+    """The part of the design that a change can alter."""
+
+    change: Change
+    columns: list[int]
+    encoding: Encoding
+    coding: Coding
+
+    @classmethod
+    def each(cls, design: Design, changes: Sequence[Change]) -> list["_Affected"]:
+        users = defaultdict(list)
+        for term in design.formula.terms:
+            for name in term.columns:
+                users[name].append(term)
+
+        @functools.cache
+        def part(names: tuple[str, ...]) -> tuple[list[int], Encoding, Coding]:
+            terms = list(dict.fromkeys(term for name in names for term in users[name]))
+            nodes = {node: design.encoding.variables[node] for t in terms for node in t.variables}
+            columns = {r: design.encoding.columns[r] for node in nodes for r in requests_of(node)}
+            encoding = replace(design.encoding, columns=columns, variables=nodes)
+            return design.columns_of(terms), encoding, design.coding.of_terms(terms)
+
+        return [cls(c, *part(tuple(name for name, _ in (c.request, *c.held)))) for c in changes]
+
+    def matrices(self, block: Block) -> tuple[Array, Array, Array | float]:
+        """Those columns before and after the change, and what to divide the difference by."""
+        change, raw = self.change, block[self.change.request]
+        before, after = change.before(raw), change.after(raw)
+        held = {request: np.array(value) for request, value in change.held.items()}
+        blocks = (
+            self.encoding.changed(block, {**held, change.request: v}) for v in (before, after)
+        )
+        x0, x1 = (self.coding.matrix(changed.values, changed.rows) for changed in blocks)
+        return x0, x1, after - before if change.per_unit else 1.0
+
+
+def _sums(fit: Fit, mean: ResponseMean, parts: Sequence[_Affected], block: Block) -> Array:
+    """For each change, sums over the rows of 1, the effect, its square and its gradient."""
     counts = block[Role.WEIGHTS] if fit.weights_are_counts else np.ones(block.size)
-    per = 1 / (after - before) if change.per_unit else 1.0
-    x0, x1 = (
-        design.matrix(design.encoding.changed(block, {**held, change.request: v}))
-        for v in (before, after)
-    )
-    moved, weight = x1 - x0, counts * per
-    if mean.is_linear:
-        effect, gradient = fit.combine(moved.T), moved @ weight
-    else:
-        both = np.r_[fit.combine(x0.T), fit.combine(x1.T)]
-        (mean0, mean1), (slope0, slope1) = np.split(mean.at(both), 2), np.split(mean.slope(both), 2)
-        effect = mean1 - mean0
-        gradient = moved @ (slope1 * weight) + x0 @ ((slope1 - slope0) * weight)
-    return np.r_[counts.sum(), effect @ weight, np.square(effect * per) @ counts, gradient]
+    sums = np.zeros((len(parts), 3 + len(fit.coefficients)))
+    if not mean.is_linear:
+        x = fit.design.matrix(block)
+        linear = fit.combine(x.T)
+    for part, found in zip(parts, sums):
+        (x0, x1, step), own = part.matrices(block), fit.shifted_coefficients[part.columns]
+        moved, weight, gradient = x1 - x0, counts / step, found[3:]
+        if mean.is_linear:
+            effect, gradient[part.columns] = own @ moved, moved @ weight
+        else:
+            start = linear + own @ (x0 - x[part.columns])
+            means, slopes = mean.with_slope(np.r_[start, start + own @ moved])
+            (mean0, mean1), (slope0, slope1) = means.reshape(2, -1), slopes.reshape(2, -1)
+            effect, bend = mean1 - mean0, (slope1 - slope0) * weight
+            gradient[:] = x @ bend
+            gradient[part.columns] = moved @ (slope1 * weight) + x0 @ bend
+        found[:3] = counts.sum(), effect @ weight, np.square(effect / step) @ counts
+    return sums
 
 
-def _is_constant(design: Design, mean: ResponseMean, change: Change) -> bool:
-    name = change.request[0]
-    terms = [term for term in design.formula.terms if name in term.columns]
-    alone = all(term.columns == [name] for term in terms)
-    straight = all(term.name == name for term in terms)
+def _is_constant(mean: ResponseMean, part: _Affected) -> bool:
+    """Whether the effect is the same in every row."""
+    change, name = part.change, part.change.request[0]
+    alone = all(column == name for column, _ in part.encoding.columns)
+    straight = part.coding.names == (name,)
     return mean.is_linear and (straight or (alone and change.contrast not in ("slope", "+1")))
-
-
-def _thinning(design: Design, changes: int) -> int:
-    """Where the work is vast, about one row in this many is used."""
-    return -(-design.n // max(4_000, int(2e8 / (changes * len(design.names)))))
 
 
 def _averages(
     fit: Fit, mean: ResponseMean, changes: Sequence[Change]
-) -> tuple[Array, Array, Array]:
-    """The average effects, their gradients, and the variance that thinning the rows adds."""
-    design, every = fit.design, _thinning(fit.design, len(changes))
-    varies = np.array([not _is_constant(design, mean, change) for change in changes])
+) -> tuple[Array, Array, Array, int]:
+    """The average effects and their gradients. Where the work is vast they use only one row in
+    so many, which adds a variance."""
+    design, parts = fit.design, _Affected.each(fit.design, changes)
+    varies = np.array([not _is_constant(mean, part) for part in parts])
+    varying = list(itertools.compress(parts, varies))
+    work = sum(4 * len(part.columns) + len(design.names) / 8 + 10 for part in varying)
+    every = max(1, math.ceil(design.n / max(4_000, _AFFORDABLE_WORK / max(work, 1))))
     sums, head = np.zeros((len(changes), 3 + len(fit.coefficients))), design.head()
     for k in np.flatnonzero(~varies).tolist():  # one row will do
-        row = np.abs(head[changes[k].request]).argmax(axis=0, keepdims=True)
-        sums[k] = _sums(fit, mean, changes[k], head.take(row))
+        row = int(np.abs(head[changes[k].request]).argmax())
+        sums[k] = _sums(fit, mean, [parts[k]], Block(head.values, slice(row, row + 1)))
 
     def step(block: Block) -> Array:
         if every > 1:
             block = block.take(
                 np.flatnonzero(scrambled(block.places.astype(np.uint64)) % every == 0)
             )
-        return np.array(
-            [_sums(fit, mean, changes[k], block) for k in np.flatnonzero(varies).tolist()]
-        )
+        return _sums(fit, mean, varying, block)
 
-    if varies.any():
+    if varying:
         sums[varies] = design.fold(step)
     values, squares = sums[:, 1:3].T / sums[:, 0]
     doubt = varies * np.maximum(squares - values**2, 0) * (every - 1) / design.n
-    return values, sums[:, 3:] / sums[:, :1], doubt
+    return values, sums[:, 3:] / sums[:, :1], doubt, every
 
 
 def _smearing_variance(fit: Fit, mean: ResponseMean) -> float:
@@ -193,10 +236,13 @@ class Effects(Result):
 
 def average_changes(
     estimates: Estimates, mean: ResponseMean, changes: Sequence[Change]
-) -> Inferred:
-    """By the delta method, with NaN where a change would rest on an aliased coefficient."""
+) -> tuple[Inferred, int]:
+    """By the delta method, with NaN where a change would rest on an aliased coefficient.
+
+    Also gives the k of the one row in k that was used.
+    """
     fit = estimates.fit
-    values, gradients, doubt = _averages(fit, mean, changes)
+    values, gradients, doubt, every = _averages(fit, mean, changes)
     known = fit.basis.estimable(gradients) & np.isfinite(values)
     linearised = estimates.combinations(np.nan_to_num(gradients))
     std_error = np.sqrt(linearised.std_error**2 + values**2 * _smearing_variance(fit, mean) + doubt)
@@ -210,7 +256,7 @@ def average_changes(
                 gradients[row, k] * np.array(own.bounds[k])
             )
             found.p_value[row] = own.p_value[k]
-    return found
+    return found, every
 
 
 def effects(estimates: Estimates) -> Effects:
@@ -219,10 +265,9 @@ def effects(estimates: Estimates) -> Effects:
     if not changes:
         raise SlopewiseError("The model has no predictors, so it has no effects. Add one.")
     mean = ResponseMean.of(fit)
-    found = average_changes(estimates, mean, changes)
+    found, every = average_changes(estimates, mean, changes)
     notices = ["Each is averaged over the fitted rows, with the other predictors as they were."]
-    constant = all(_is_constant(fit.design, mean, change) for change in changes)
-    if (every := _thinning(fit.design, len(changes))) > 1 and not constant:
+    if every > 1:
         notices.append(
             f"Effects that vary from row to row are averaged over a fixed random sample of one "
             f"row in {every:,}. Their standard errors allow for that."

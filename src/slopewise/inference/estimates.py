@@ -6,12 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from slopewise.covariance.base import Covariance
+from slopewise.covariance.base import Covariance, FixedDf, unit_rows
 from slopewise.covariance.choice import choose_se, covariance_of
 from slopewise.document import formats
 from slopewise.document.blocks import Column
 from slopewise.errors import SlopewiseError, choose
 from slopewise.fitting.fit import Fit
+from slopewise.fitting.profiles import profile
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import f_p_value, ratio, t_critical, t_p_value
 from slopewise.numerics.parallel import Memo
@@ -146,47 +147,62 @@ class Estimates:
         return Estimates(fit, covariance_of(fit, kind.name, kind.lags), self.level)
 
     @property
-    def coefficients(self) -> Inferred:
-        if "coefficients" not in self._memo:
+    def _by_wald(self) -> Inferred:
+        def find() -> Inferred:
             fit, covariance = self.fit, self.covariance
             directions = fit.directions[fit.kept]
             std_error, df = np.full((2, len(fit.coefficients)), np.nan)
             std_error[fit.kept] = np.sqrt(covariance.variances(directions))
             df[fit.kept] = covariance.reference.df(directions)
-            found = infer(fit.estimates, std_error, df, self.level)
-            self._memo["coefficients"] = self._profiled(found) if self.profiles else found
-        return self._memo["coefficients"]
+            return infer(fit.estimates, std_error, df, self.level)
+
+        return self._memo.of("wald", find)
+
+    @property
+    def coefficients(self) -> Inferred:
+        return self._profiled() if self.profiles else self._by_wald
+
+    def _df(self, directions: Array) -> Array:
+        """Where a direction is a coefficient's, so are its degrees of freedom."""
+        fit, reference = self.fit, self.covariance.reference
+        at_hand = "wald" in self._memo or fit.design.streams or 2 * len(directions) >= fit.rank
+        if isinstance(reference, FixedDf) or not at_hand:
+            return reference.df(directions)
+        cosines = np.abs(unit_rows(directions) @ unit_rows(fit.directions[fit.kept]).T)
+        df, new = np.empty(len(directions)), cosines.max(axis=1) < 1 - 1e-14
+        if not new.all():
+            df[:] = self._by_wald.df[fit.kept][cosines.argmax(axis=1)]
+        if new.any():
+            df[new] = reference.df(directions[new])
+        return df
 
     @property
     def profiles(self) -> bool:
         """Wald intervals fail under separation, so Firth's fit uses its profile likelihood."""
         return self.is_classical and self.fit.estimator.firth
 
-    def _profiled(self, wald: Inferred) -> Inferred:
-        fit = self.fit
-        found = np.full((4, len(fit.coefficients)), np.nan)
-        profile = fit.estimator.profile  # type: ignore[attr-defined]
-        found[:, fit.kept] = np.transpose([profile(fit, k, self.level) for k in fit.kept])
-        return replace(
-            wald, conf_low=found[0], conf_high=found[1], statistic=found[2], p_value=found[3]
-        )
+    def _profiled(self) -> Inferred:
+        def find() -> Inferred:
+            fit = self.fit
+            found = np.full((4, len(fit.coefficients)), np.nan)
+            found[:, fit.kept] = np.transpose([profile(fit, k, self.level) for k in fit.kept])
+            names = ("conf_low", "conf_high", "statistic", "p_value")
+            return replace(self._by_wald, **dict(zip(names, found)))
+
+        return self._memo.of("profile", find)
 
     def coefficients_by(self, interval: str | None) -> Inferred:
         """With "wald" or "profile" intervals and tests; by default, the model's own."""
-        own = self.coefficients
-        if (
-            interval is None
-            or (choose("interval", interval, ["wald", "profile"]) == "profile") == self.profiles
-        ):
-            return own
-        if self.profiles:
-            return infer(own.estimate, own.std_error, own.df, self.level)
-        if not (hasattr(self.fit.estimator, "profile") and self.is_classical):
+        if interval is None:
+            return self.coefficients
+        if choose("interval", interval, ["wald", "profile"]) == "wald":
+            return self._by_wald
+        if not self.tests_by_likelihood:
             raise SlopewiseError(
                 "Profile intervals trust the likelihood, so they are for sw.logit with "
                 "se='classical'. Leave interval out, or use bootstrap()."
             )
-        return self._profiled(own)
+        return self._profiled()
 
     @property
     def overall(self) -> JointTest:
@@ -206,7 +222,7 @@ class Estimates:
         return self._memo["overall"]
 
     def vcov(self) -> Array:
-        directions = self.fit.directions
+        directions = self.fit.directions.copy()
         directions[self.fit.basis.aliased] = np.nan
         matrix = directions @ self.covariance.matrix @ directions.T
         return (matrix + matrix.T) / 2
@@ -217,7 +233,7 @@ class Estimates:
         """Inference for each row of `contrasts` times the coefficients."""
         directions = self.fit.basis.directions(contrasts)
         std_error = np.sqrt(self.covariance.variances(directions))
-        df = self.covariance.reference.df(directions)
+        df = self._df(directions)
         return infer(self.fit.combine(contrasts), std_error, df, self.level, null, alternative)
 
     def estimable_combinations(self, contrasts: Array) -> Inferred:
@@ -233,16 +249,19 @@ class Estimates:
         """Several such tests, which share their passes over the rows."""
         plain = [self._wald_f(directions, departure) for directions in sets]
         testable = [directions for directions, f in zip(sets, plain) if f is not None]
-        references, tests = iter(self.covariance.reference.joint(testable)), []
-        for size, f in zip(map(len, sets), plain):
-            factor, df = (0.0, 0.0) if f is None else next(references)
-            statistic = factor * (f or 0.0)
-            tests.append(
-                JointTest(statistic, size, df, f_p_value(statistic, size, df))
-                if df > 0
-                else untestable(size)
-            )
-        return tests
+        single, several = ([d for d in testable if (len(d) > 1) == many] for many in (False, True))
+        singles = iter(self._df(np.vstack(single)).tolist() if single else [])
+        joints = iter(self.covariance.reference.joint(several) if several else [])
+
+        def test(size: int, f: float | None) -> JointTest:
+            if f is None:
+                return untestable(size)
+            factor, df = next(joints) if size > 1 else (1.0, next(singles))
+            if df <= 0:
+                return untestable(size)
+            return JointTest(factor * f, size, df, f_p_value(factor * f, size, df))
+
+        return list(map(test, map(len, sets), plain))
 
     def _wald_f(self, directions: Array, departure: Array) -> float | None:
         if not len(directions):

@@ -10,13 +10,14 @@ from slopewise.design.design import Design
 from slopewise.document import formats
 from slopewise.document.blocks import Block, Bullets, Column, Document, Paragraph, Table
 from slopewise.document.charts import Chart, Intervals, Panel
-from slopewise.document.summaries import box_plots, split_by
+from slopewise.document.summaries import box_plots
 from slopewise.errors import SlopewiseError, quoted
 from slopewise.fitting.common import numeric_response
 from slopewise.inference.estimates import Inferred, JointTest, infer
 from slopewise.inference.means import MAX_MEANS, adjusted, all_pairs, pair_table
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import f_p_value
+from slopewise.numerics.grouping import split_by
 from slopewise.result import Result
 from slopewise.sources.columns import Numbers, as_labels
 from slopewise.sources.frames import Library, Records, to_frame

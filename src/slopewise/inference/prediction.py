@@ -10,7 +10,8 @@ from slopewise.design.blocks import Block, Role, cut
 from slopewise.design.tallies import Tally
 from slopewise.document.formats import short
 from slopewise.errors import Caution, SlopewiseError, choose, counted, listing, rows_named
-from slopewise.fitting.fit import FULL_LEVERAGE, Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import FULL_LEVERAGE, Rows
 from slopewise.fitting.spread import VarianceFunction, variance_function
 from slopewise.inference.estimates import Estimates
 from slopewise.inference.response_mean import ResponseMean

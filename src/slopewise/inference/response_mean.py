@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from slopewise.errors import SlopewiseError
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.inference.scales import ResponseScale, response_scale
 from slopewise.numerics import Array
 
@@ -76,9 +77,9 @@ class ResponseMean:
                 return CubicSpline(grid, means)(linear)
         return self.scale.back(linear[:, None] + self.errors).mean(axis=1) * self.correction
 
-    def slope(self, linear: Array) -> Array:
+    def with_slope(self, linear: Array) -> tuple[Array, Array]:
         if self.scale.inverse is None:
-            return self.fit.estimator.mean_slope(linear)
+            return self.at(linear), self.fit.estimator.mean_slope(linear)
         step = self._step
-        above, below = np.split(self.at(np.r_[linear + step, linear - step]), 2)
-        return (above - below) / (2 * step)
+        own, above, below = self.at(np.r_[linear, linear + step, linear - step]).reshape(3, -1)
+        return own, (above - below) / (2 * step)

@@ -20,7 +20,22 @@ def t_quantile(probability: Any, df: Any) -> Array:
 
 
 def t_critical(level: float, df: Any) -> Array:
-    return -t_quantile((1 - level) / 2, df)
+    tail = (1 - level) / 2
+    if np.size(df) < 2_000 or level < 0.5:
+        return -t_quantile(tail, df)
+    # A quantile takes microseconds, but is a very smooth function of 1 / df.
+    inverse = 1 / _finite(np.asarray(df, float))
+    if not (low := inverse.min()) < (high := inverse.max()) * (1 - 1e-12) <= 1:
+        return (
+            -t_quantile(tail, df)
+            if low != high
+            else np.full(inverse.shape, -t_quantile(tail, 1 / low))
+        )
+    degree = 6 if high < 0.002 else 24
+    curve = np.polynomial.Chebyshev.interpolate(
+        lambda x: np.log(-t_quantile(tail, 1 / x)), degree, [low, high]
+    )
+    return np.exp(curve(inverse))
 
 
 def t_p_value(statistic: Any, df: Any, alternative: str = "two-sided") -> Array:

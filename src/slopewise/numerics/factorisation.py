@@ -5,6 +5,7 @@ A T, update T, and repeat until rounding no longer matters. Well-conditioned dat
 Hard data get further passes, in extended precision where plain arithmetic would lose digits.
 """
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -32,6 +33,11 @@ class Basis:
     @property
     def rank(self) -> int:
         return int(self.whitening.shape[1])
+
+    @property
+    def is_well_conditioned(self) -> bool:
+        """Then it is as accurate to whiten sums over rows as to whiten the rows."""
+        return bool(np.abs(self.whitening * self.scale[:, None]).max() < 100)
 
     def shifted(self, contrasts: Array) -> Array:
         """Rows of X, or contrasts of the coefficients, in terms of the shifted columns."""
@@ -64,7 +70,7 @@ class Basis:
     def reweighted(self, curvature: Array) -> "Basis":
         """The basis that is orthonormal under new row weights, given Z' diag(weights) Z."""
         upper = np.linalg.cholesky(curvature).T
-        whitening = self.whitening @ np.linalg.inv(upper)
+        whitening = self.whitening @ inverse_of_upper(upper)
         return Basis(
             self.shift, whitening, upper @ self.root, self.aliased, self.null_space, self.scale
         )
@@ -106,6 +112,9 @@ def exact_cross_products(
 def _eliminate(gram: Array, floor: Array) -> tuple[Array, Array, Array]:
     """gram = U' diag(pivots) U, except that pivots at or below `floor` are never divided by."""
     size = len(gram)
+    with contextlib.suppress(np.linalg.LinAlgError):  # with many columns, try it in one call
+        if size > 32 and ((lower := np.linalg.cholesky(gram)).diagonal() ** 2 > floor).all():
+            return (lower / lower.diagonal()).T, lower.diagonal() ** 2, np.zeros(size, bool)
     upper, scaled = np.eye(size), np.zeros((size, size))
     pivots, skipped = np.empty(size), np.zeros(size, bool)
     for j in range(size):
@@ -117,6 +126,17 @@ def _eliminate(gram: Array, floor: Array) -> tuple[Array, Array, Array]:
         else:
             skipped[j] = True
     return upper, pivots, skipped
+
+
+def inverse_of_upper(upper: Array) -> Array:
+    """By halves, which takes a fraction of the time of a general inverse."""
+    if len(upper) <= 48:
+        return np.linalg.inv(upper)
+    half, inverse = len(upper) // 2, np.zeros(upper.shape)
+    inverse[:half, :half] = top = inverse_of_upper(upper[:half, :half])
+    inverse[half:, half:] = bottom = inverse_of_upper(upper[half:, half:])
+    inverse[:half, half:] = -top @ upper[:half, half:] @ bottom
+    return inverse
 
 
 def _noise(transform: Array, scale: Array, raw: Array, precision: Array) -> Array:
@@ -146,15 +166,17 @@ def solve(
     for passes in range(1, _MOST_PASSES + 1):
         diagonal, noise = gram.diagonal(), _noise(transform, scale, raw, precision)
         upper, pivots, skipped = _eliminate(gram, np.maximum(1e-10 * diagonal, noise**2))
-        step = np.linalg.inv(upper)
-        previous, transform = transform, transform @ step
+        step = inverse_of_upper(upper)
+        previous, transform = transform, transform @ step if passes > 1 else step.copy()
         settled = not np.any(skipped & (pivots + 1e-13 * diagonal > noise**2))
         for j in np.flatnonzero(skipped[:-1]):
             if transform[j, j + 1 :].any():  # an earlier pass leant on what is only noise
                 transform[:, j + 1 :] -= np.outer(transform[:, j], transform[j, j + 1 :])
                 settled = False
         remainder = np.where(skipped, np.inf, np.sqrt(pivots))
-        loss = np.max(np.sqrt(diagonal) @ np.abs(step) / remainder) ** 2
+        parts = np.sqrt(diagonal)[:, None] * np.abs(step) / remainder
+        # Hundreds of rounding errors do not all fall the same way.
+        loss = np.max(np.minimum(parts.sum(axis=0) ** 2, 30 * column_dots(parts, parts)))
         cancellation = np.max(scale @ np.abs(transform) / remainder)
         needs_exact = cancellation > allowed_loss or skipped[-1]
         if passes == 1:
@@ -168,7 +190,7 @@ def solve(
 
     kept = np.flatnonzero(~skipped[:-1])
     norms = np.sqrt(pivots[kept])
-    root = norms[:, None] * np.linalg.inv(transform)[kept]
+    root = norms[:, None] * (upper if passes == 1 else inverse_of_upper(transform))[kept]
     null_space = transform[:-1, :-1][:, skipped[:-1]]
     parts = np.abs(null_space) * np.where(scale[:-1] > 0, scale[:-1], 1.0)[:, None]
     null_space[parts < 1e-11 * parts.max(axis=0, initial=0)] = 0

@@ -8,12 +8,13 @@ import numpy as np
 from slopewise.design.blocks import Role
 from slopewise.document import formats
 from slopewise.document.charts import Band, Chart, Intervals, Line, Mark, Panel, Points, Rule
-from slopewise.document.summaries import box_plots, histogram, split_by
+from slopewise.document.summaries import box_plots, histogram
 from slopewise.fitting.fit import Fit
 from slopewise.formula.syntax import Call, columns_in
 from slopewise.inference.curves import curve_along, is_numeric, numeric_axes
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array
+from slopewise.numerics.grouping import split_by
 from slopewise.plots.residuals import prior_weights
 from slopewise.plots.shown import MOST_PANELS, Shown, as_axis, scatter, windows
 from slopewise.sources.table import Request

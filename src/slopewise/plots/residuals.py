@@ -8,7 +8,8 @@ from slopewise.design.blocks import Role
 from slopewise.document.charts import Band, Chart, Line, Mark, Panel, Points, Rule
 from slopewise.document.summaries import histogram
 from slopewise.errors import SlopewiseError
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.inference.curves import is_numeric
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array

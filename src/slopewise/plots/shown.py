@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.document.charts import Line, Mark, Panel, Points
-from slopewise.document.summaries import box_plots, split_by
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.document.summaries import box_plots
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.numerics import Array
+from slopewise.numerics.grouping import split_by
 from slopewise.numerics.smoothing import smooth
 from slopewise.sources.columns import Numbers
 from slopewise.sources.table import Request

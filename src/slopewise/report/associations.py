@@ -150,7 +150,7 @@ def associations(estimates: Estimates, namer: Namer) -> list[Association]:
     if not wanted:
         return []
     mean = _response_mean(estimates)
-    found = average_changes(estimates, mean, [comparison.change for comparison in wanted])
+    found, _ = average_changes(estimates, mean, [comparison.change for comparison in wanted])
     wording, strength = (
         _Wording(namer, estimates, mean.scale),
         np.nan_to_num(np.abs(found.statistic), posinf=1e300),

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.document.summaries import split_by
 from slopewise.numerics import Array, streams
+from slopewise.numerics.grouping import split_by
 
 
 def _deals(members: tuple[int, ...], sizes: list[int]) -> Iterator[tuple[int, ...]]:

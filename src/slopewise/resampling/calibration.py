@@ -16,7 +16,8 @@ from slopewise.document import formats
 from slopewise.document.blocks import Bullets, Column, Document, Table
 from slopewise.document.charts import Chart, Intervals, Panel, Rule
 from slopewise.errors import SlopewiseError, choose, listing
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.fitting.spread import variance_function
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array, streams

@@ -8,7 +8,8 @@ import numpy as np
 
 from slopewise.design.blocks import Block
 from slopewise.errors import SlopewiseError, whole_number
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.numerics import STREAM_BLOCK, Array
 from slopewise.numerics.parallel import map_ordered, spans
 from slopewise.numerics.progress import progress
@@ -98,8 +99,12 @@ def on_whole_streams(rows: Rows, n: int) -> Rows:
     if not any(ends):
         return rows
     block = Block({}, slice(0, rows.block.size + sum(ends)), start - ends[0])
-    lines = (np.pad(line, ends) for line in (rows.linear, rows.residual, rows.leverage))
-    return Rows(block, np.pad(rows.z, ((0, 0), ends)), *lines, None)  # type: ignore[call-arg, arg-type]
+    linear, residual, leverage = (
+        np.pad(v, ends) for v in (rows.linear, rows.residual, rows.leverage)
+    )
+    return Rows(
+        block, np.pad(rows.z, ((0, 0), ends)), linear, residual, leverage, None, rows.whitening
+    )
 
 
 def stream_blocks(rows: Rows) -> Iterator[tuple[int, slice]]:

@@ -9,6 +9,7 @@ import numpy as np
 from slopewise.design.blocks import Block, Role
 from slopewise.fitting.fit import Fit
 from slopewise.numerics import Array, batched, streams
+from slopewise.numerics.grouping import order_by
 from slopewise.numerics.parallel import Memo, spans
 from slopewise.resampling.engine import batch_size
 from slopewise.resampling.grouped import Grouping, RowCounts
@@ -167,7 +168,7 @@ class LogisticRefits:
         """Replicates x rank x segments."""
 
         def sums(block: Block, codes: Array) -> Array:
-            rows, order = self.whole or _Rows.of(self.fit, block), np.argsort(codes, kind="stable")
+            rows, order = self.whole or _Rows.of(self.fit, block), order_by(codes)
             starts, found = np.unique(codes[order], return_index=True)[1], []
             for part in spans(moves.shape[1], self.batch if self.whole else _AT_ONCE):
                 score = (block[Role.RESPONSE] - 0.5 - rows.excess(moves[:, part])) * rows.prior

@@ -8,7 +8,8 @@ import numpy as np
 from slopewise.covariance.base import unit_rows
 from slopewise.design.blocks import Role
 from slopewise.errors import SlopewiseError, quoted
-from slopewise.fitting.fit import FULL_LEVERAGE, Fit
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import FULL_LEVERAGE
 from slopewise.numerics import Array, batched, streams
 from slopewise.numerics.distributions import ratio
 from slopewise.numerics.factorisation import column_dots, dots, orthonormal, row_dots

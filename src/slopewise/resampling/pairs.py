@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from slopewise.covariance.base import Covariance
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.numerics import Array, batched, streams
 from slopewise.numerics.parallel import Memo, spans
 from slopewise.resampling.engine import batch_size, fold_batches, for_one_pass, stream_blocks

@@ -9,7 +9,8 @@ import numpy as np
 from slopewise.design.blocks import Role
 from slopewise.design.design import cluster_codes
 from slopewise.errors import SlopewiseError, quoted
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.inference.hypotheses import parse_hypothesis, usable_contrasts
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import ratio

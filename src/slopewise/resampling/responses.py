@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from slopewise.covariance.base import Covariance
-from slopewise.fitting.fit import FULL_LEVERAGE, Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import FULL_LEVERAGE, Rows
 from slopewise.numerics import Array, streams
 from slopewise.resampling.engine import batch_size, fold_batches, for_one_pass, stream_blocks
 

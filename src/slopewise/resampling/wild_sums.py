@@ -14,7 +14,8 @@ import numpy as np
 
 from slopewise.covariance.base import Covariance
 from slopewise.covariance.clustered import Bundle, bundles
-from slopewise.fitting.fit import FULL_LEVERAGE, Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import FULL_LEVERAGE, Rows
 from slopewise.numerics import Array, streams
 from slopewise.numerics.distributions import ratio
 from slopewise.numerics.parallel import Memo, spans

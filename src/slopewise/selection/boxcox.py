@@ -12,7 +12,8 @@ from slopewise.document import formats
 from slopewise.document.blocks import Bullets, Code, Column, Document, Paragraph, Table
 from slopewise.document.charts import Chart, Line, Mark, Panel, Rule
 from slopewise.errors import SlopewiseError, attempt, choose
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.formula.syntax import Call, Constant, Name, Node, parse_expression
 from slopewise.inference.response_mean import ResponseMean
 from slopewise.inference.scales import response_scale

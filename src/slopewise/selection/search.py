@@ -3,19 +3,23 @@
 Only robust p-values need the rows, since they rest on each model's own residuals.
 """
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from slopewise.covariance.base import unit_rows
 from slopewise.fitting.fit import Fit
 from slopewise.formula.terms import Term
 from slopewise.inference.estimates import Estimates, likelihood_ratio
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import f_p_value, ratio
-from slopewise.numerics.factorisation import orthonormal
+from slopewise.numerics.factorisation import inverse_of_upper, orthonormal
+from slopewise.numerics.parallel import Memo
 
+_AFFORDABLE_WORK = 5e8
 _FINALISTS = 3  # candidates whose rough p-value is followed by the exact one
 
 
@@ -48,151 +52,228 @@ def _independent(columns: Array) -> tuple[Array, Array, Array]:
 
 
 @dataclass(frozen=True)
+class _Move:
+    """A step that could be taken, with the directions that it drops or adds."""
+
+    sign: int
+    term: int
+    deviance: float
+    rank: int
+    directions: Array
+
+    @property
+    def action(self) -> str:
+        return "add" if self.sign > 0 else "drop"
+
+
+@dataclass(frozen=True)
+class _Place:
+    """A model on the path. `duals` has a row for each independent column, that only it reaches."""
+
+    inside: frozenset[int]
+    deviance: float
+    duals: Array
+    owners: Array  # each such column's term, or -1 for the intercept
+    has_dependent: bool
+
+    @property
+    def rank(self) -> int:
+        return len(self.duals)
+
+
+@dataclass(frozen=True)
 class Search:
+    """Terms go by their numbers in the formula."""
+
     estimates: Estimates
     rules: Rules
-    _deviances: dict[frozenset[Term], float] = field(default_factory=dict, init=False)
-    _refits: dict[tuple[Term, ...], Estimates] = field(default_factory=dict, init=False)
+    _deviances: Memo = field(default_factory=Memo, init=False)
+    _refits: Memo = field(default_factory=Memo, init=False)
 
     @property
     def fit(self) -> Fit:
         return self.estimates.fit
 
-    def _columns(self, terms: Sequence[Term]) -> Array:
-        design = self.fit.design
-        root = self.fit.basis.root[:, [0] * design.formula.intercept + design.columns_of(terms)]
+    def _terms(self, inside: Iterable[int]) -> tuple[Term, ...]:
+        return tuple(self.fit.design.formula.terms[k] for k in sorted(inside))
+
+    @functools.cached_property
+    def _owners(self) -> Array:
+        widths = [span.stop - span.start for span in self.fit.design.coding.spans.values()]
+        return np.repeat(np.arange(len(widths)) - 1, widths)
+
+    @functools.cached_property
+    def _within(self) -> list[tuple[int, int]]:
+        """Pairs of terms of which the first is part of the second."""
+        keys = [term.key for term in self.fit.design.formula.terms]
+        wide = [(j, key) for j, key in enumerate(keys) if len(key) > 1]
+        return [(k, j) for j, whole in wide for k, part in enumerate(keys) if part < whole]
+
+    def _columns(self, inside: Iterable[int]) -> Array:
+        root = self.fit.basis.root[:, np.isin(self._owners, list(inside))]
         return root / np.linalg.norm(root, axis=0).clip(1e-300)
 
-    def _ordered(self, terms: set[Term]) -> tuple[Term, ...]:
-        return tuple(term for term in self.fit.design.formula.terms if term in terms)
+    def _span(self, inside: Iterable[int]) -> Array:
+        return _independent(self._columns([-1, *inside]))[0]
 
-    def _deviance(self, terms: Sequence[Term]) -> float:
-        if (key := frozenset(terms)) not in self._deviances:
-            fit = self.fit
-            out = fit.design.columns_of([t for t in fit.design.formula.terms if t not in key])
-            self._deviances[key] = fit.estimator.deviance_without(fit, out)
-        return self._deviances[key]
+    def _deviance(self, inside: frozenset[int]) -> float:
+        def refit() -> float:
+            out = np.flatnonzero(~np.isin(self._owners, [-1, *inside])).tolist()
+            return self.fit.estimator.deviance_without(self.fit, out)
 
-    def _moves(self, now: Step) -> Iterator[tuple[Step, Array]]:
-        """Each allowed step, with the directions that it drops or adds."""
-        fit, rules = self.fit, self.rules
-        q, r, kept = _independent(self._columns(now.terms))
-        owner = [None] * fit.design.formula.intercept + [
-            t for t in now.terms for _ in fit.design.columns_of([t])
-        ]
-        duals, inside = np.linalg.solve(r, q.T), set(now.terms)
-        for term in fit.design.formula.terms:
-            if term in inside:
-                if (
-                    rules.method == "forward"
-                    or term in rules.pinned
-                    or any(term.key < t.key for t in inside)
-                ):
-                    continue
-                sign, directions = -1, orthonormal(duals[[owner[k] == term for k in kept]])
-                if len(kept) < len(owner):  # a dependent column may stand in for the dropped ones
-                    rest = _independent(self._columns(self._ordered(inside - {term})))[0]
-                    directions = _new_directions(q, rest)
-            else:
-                if rules.method == "backward" or any(
-                    t.key < term.key and t not in inside for t in fit.design.formula.terms
-                ):
-                    continue
-                sign, directions = 1, _new_directions(self._columns([term]), q)
-            terms = self._ordered(inside ^ {term})
+        return self._deviances.of(inside, refit)
+
+    def _place(self, inside: frozenset[int], deviance: float) -> _Place:
+        owners = self._owners[np.isin(self._owners, [-1, *inside])]
+        q, r, kept = _independent(self._columns([-1, *inside]))
+        return _Place(
+            inside, deviance, inverse_of_upper(r) @ q.T, owners[kept], len(kept) < len(owners)
+        )
+
+    def _after(self, now: _Place, move: _Move) -> _Place:
+        inside = now.inside ^ {move.term}
+        if move.sign > 0 or now.has_dependent or not self.fit.basis.is_well_conditioned:
+            return self._place(inside, move.deviance)
+        duals = now.duals[stay := now.owners != move.term]
+        duals -= duals @ move.directions.T @ move.directions
+        return _Place(inside, move.deviance, duals, now.owners[stay], False)
+
+    def _directions(self, now: _Place) -> Iterator[tuple[int, int, Array]]:
+        """The sign, term and directions of each step that the rules and the hierarchy allow."""
+        rules, terms, inside = self.rules, self.fit.design.formula.terms, now.inside
+        if rules.method != "forward":
+            needed = {part for part, whole in self._within if whole in inside}
+            units = unit_rows(now.duals)
+            starts, stops = (
+                np.searchsorted(now.owners, range(len(terms)), s).tolist()
+                for s in ("left", "right")
+            )
+            for k in sorted(inside - needed - self._pinned):
+                if now.has_dependent:  # a dependent column may stand in for the dropped ones
+                    yield -1, k, _new_directions(self._span(inside), self._span(inside - {k}))
+                else:
+                    own = units[starts[k] : stops[k]]
+                    yield -1, k, own if len(own) == 1 else orthonormal(own)
+        if rules.method != "backward":
+            blocked = {whole for part, whole in self._within if part not in inside}
+            span = self._span(inside)
+            for k in sorted(set(range(len(terms))) - inside - blocked):
+                if len(directions := _new_directions(self._columns([k]), span)):
+                    yield 1, k, directions
+
+    @functools.cached_property
+    def _pinned(self) -> set[int]:
+        return {
+            k for k, term in enumerate(self.fit.design.formula.terms) if term in self.rules.pinned
+        }
+
+    def _moves(self, now: _Place, seen: set[frozenset[int]]) -> list[_Move]:
+        fit, moves = self.fit, []
+        back = {
+            min(gap)
+            for other in seen
+            if abs(len(other) - len(now.inside)) == 1 and len(gap := other ^ now.inside) == 1
+        }
+        for sign, k, directions in self._directions(now):
+            if k in back:
+                continue
             if fit.traits.projects:
-                deviance = now.deviance - sign * float(np.square(directions @ fit.effects).sum())
+                along = directions @ fit.effects
+                deviance = now.deviance - sign * float(along @ along)
             else:
-                deviance = self._deviance(terms)
-            if len(directions) or sign < 0:
-                step = Step(
-                    "add" if sign > 0 else "drop",
-                    term,
-                    terms,
-                    max(deviance, fit.deviance * (1 - 1e-9)),
-                    now.rank + sign * len(directions),
-                )
-                yield step, directions
+                deviance = self._deviance(now.inside ^ {k})
+            deviance = max(deviance, fit.deviance * (1 - 1e-9))
+            moves.append(_Move(sign, k, deviance, now.rank + sign * len(directions), directions))
+        return sorted(moves, key=lambda move: -move.term)
 
-    def _refitted(self, terms: tuple[Term, ...]) -> Estimates:
+    def _refitted(self, inside: frozenset[int]) -> Estimates:
         fit = self.fit
-        if terms == fit.design.formula.terms:
+        if len(inside) == len(fit.design.formula.terms):
             return self.estimates
-        if terms not in self._refits:
+        if inside not in self._refits:
             if len(self._refits) > _FINALISTS:
                 del self._refits[next(iter(self._refits))]
-            refit = fit.estimator.solve(fit.design.subset(terms))
-            self._refits[terms] = self.estimates.refitted(refit)
-        return self._refits[terms]
+            refit = fit.estimator.solve(fit.design.subset(self._terms(inside)))
+            self._refits[inside] = self.estimates.refitted(refit)
+        return self._refits[inside]
 
-    def _p_value(self, now: Step, step: Step, directions: Array, *, rough: bool) -> float:
+    def _p_value(self, now: _Place, move: _Move, *, rough: bool, refit: bool = True) -> float:
         """That of the term in the larger model. `rough` avoids a pass over the rows for it."""
-        fit, estimates, df = self.fit, self.estimates, len(directions)
-        if not df or step.term is None:
+        fit, estimates, df = self.fit, self.estimates, len(move.directions)
+        if not df:
             return 1.0
-        gain, larger = abs(now.deviance - step.deviance), max(now, step, key=lambda s: s.rank)
+        gain, larger = abs(now.deviance - move.deviance), move if move.sign > 0 else now
         if estimates.tests_by_likelihood:
             return likelihood_ratio(gain, df).p_value
         if estimates.is_classical and fit.traits.projects:
             left = fit.n - larger.rank
             return f_p_value(ratio(gain / df, larger.deviance / left), df, left)
-        if rough and step.action == "add":
-            return _rough_p_value(estimates, directions)
-        own = self._refitted(larger.terms)
-        columns = own.fit.design.columns_of([step.term])
+        if not refit or (rough and move.sign > 0):
+            return _rough_p_value(estimates, move.directions)
+        own = self._refitted(now.inside | {move.term} if move.sign > 0 else now.inside)
+        columns = own.fit.design.columns_of([fit.design.formula.terms[move.term]])
         if len(columns) == 1:
-            p_value = own.coefficients.p_value[columns[0]]
+            p_value = float(own.coefficients.p_value[columns[0]])
         elif rough:
             p_value = _rough_p_value(own, own.fit.basis.lost_without(columns))
         else:
             p_value = own.wald(own.fit.basis.lost_without(columns), own.fit.effects).p_value
         # A term that cannot be tested stays where it is.
-        return float(np.nan_to_num(p_value, nan=0.0 if step.action == "drop" else 1.0))
+        return float(move.sign > 0) if math.isnan(p_value) else p_value
 
-    def score(self, step: Step) -> float:
+    def _score(self, model: _Place | _Move) -> float:
         penalty = math.log(self.fit.n) if self.rules.criterion == "bic" else 2.0
-        return self.fit.estimator.misfit(self.fit, step.deviance) + penalty * step.rank
+        return self.fit.estimator.misfit(self.fit, model.deviance) + penalty * model.rank
 
-    def _next(self, now: Step, seen: set[tuple[Term, ...]], tested: bool) -> Step | None:
-        moves = [move for move in self._moves(now) if move[0].terms not in seen][::-1]
+    @property
+    def tests_by_refits(self) -> bool:
+        """Whether the path's p-values are each model's own, or rest on the full model's errors."""
+        fit = self.fit
+        work = len(fit.design.formula.terms) * fit.n * fit.rank**2
+        return (
+            self.rules.criterion == "p" or self.estimates.is_classical or work <= _AFFORDABLE_WORK
+        )
+
+    def _next(self, now: _Place, moves: list[_Move], tested: bool) -> tuple[_Move, float] | None:
         if self.rules.criterion != "p":
+            limit = self._score(now) - 1e-9
             better = [
-                m for m in moves if self.score(m[0]) < self.score(now) - 1e-9 or not len(m[1])
+                move for move in moves if not len(move.directions) or self._score(move) < limit
             ]
-            if not better:
+            if not (move := min(better, key=self._score, default=None)):
                 return None
-            step, directions = min(better, key=lambda move: self.score(move[0]))
-            if not tested:
-                return step
-            return replace(step, p_value=self._p_value(now, step, directions, rough=False))
-        for action, sign in (("drop", -1), ("add", 1)):
-            own = [move for move in moves if move[0].action == action]
-            own.sort(key=lambda m: (sign * self._p_value(now, *m, rough=True), m[0].deviance))
-            finalists = [
-                replace(step, p_value=self._p_value(now, step, directions, rough=False))
-                for step, directions in own[:_FINALISTS]
-            ]
-            best = min(finalists, key=lambda step: sign * step.p_value, default=None)
-            if best and sign * (best.p_value - self.rules.alpha) < 0:
+            return move, self._p_value(
+                now, move, rough=False, refit=self.tests_by_refits
+            ) if tested else np.nan
+        for sign in (-1, 1):
+            own = [move for move in moves if move.sign == sign]
+            own.sort(key=lambda m: (sign * self._p_value(now, m, rough=True), m.deviance))
+            finalists = [(m, self._p_value(now, m, rough=False)) for m in own[:_FINALISTS]]
+            best = min(finalists, key=lambda found: sign * found[1], default=None)
+            if best and sign * (best[1] - self.rules.alpha) < 0:
                 return best
         return None
 
     def path(self, *, tested: bool = True) -> list[Step]:
         """Without `tested`, steps have p-values only if the criterion needs them."""
-        everything, pinned = self.fit.design.formula.terms, self.rules.pinned
-        needed = {t for t in everything if any(t.key <= other.key for other in pinned)}
-        terms = self._ordered(needed) if self.rules.method == "forward" else everything
-        steps = [
-            Step(
-                "start",
-                None,
-                terms,
-                self._deviance(terms),
-                len(_independent(self._columns(terms))[2]),
+        terms = self.fit.design.formula.terms
+        needed = self._pinned | {part for part, whole in self._within if whole in self._pinned}
+        inside = frozenset(needed if self.rules.method == "forward" else range(len(terms)))
+        now, seen = self._place(inside, self._deviance(inside)), {inside}
+        steps = [Step("start", None, self._terms(inside), now.deviance, now.rank)]
+        while found := self._next(now, self._moves(now, seen), tested):
+            (move, p_value), now = found, self._after(now, found[0])
+            seen.add(now.inside)
+            steps.append(
+                Step(
+                    move.action,
+                    terms[move.term],
+                    self._terms(now.inside),
+                    move.deviance,
+                    move.rank,
+                    p_value,
+                )
             )
-        ]
-        while step := self._next(steps[-1], {step.terms for step in steps}, tested):
-            steps.append(step)
         self._refits.clear()
         return steps
 

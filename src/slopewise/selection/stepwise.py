@@ -11,12 +11,13 @@ from slopewise.design.design import Design
 from slopewise.document import formats
 from slopewise.document.blocks import Block, Bullets, Code, Column, Document, Paragraph, Table
 from slopewise.document.charts import Chart, Line, Panel, Points
-from slopewise.document.summaries import split_by
 from slopewise.errors import SlopewiseError, choose, proportion, whole_number
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.inference.estimates import Estimates
 from slopewise.inference.hypotheses import find_term
 from slopewise.numerics import Array
+from slopewise.numerics.grouping import split_by
 from slopewise.numerics.parallel import Memo
 from slopewise.resampling.engine import checked_seed, run
 from slopewise.result import Result
@@ -184,6 +185,8 @@ class Selection(Result):
             Code(self.formula),
         ]
         notices = list(self.notices)
+        if not self.search.tests_by_refits:
+            notices.append("The p-values, which play no part here, use the full model's errors.")
         if self.reps:
             included, repeats = self._inclusion(), self._repeats().shape[1]
             kept = Column(

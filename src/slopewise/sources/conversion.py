@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -85,6 +86,8 @@ def typed(stored: Stored, use: Use, place: Place, dialect: Dialect) -> Column:
     elif stored.dtype == pl.Categorical:
         return _from_words(stored.cast(pl.String), use, place, dialect)
     elif stored.dtype == pl.String:
+        if quickly := _by_spelling(stored, use, place, dialect):
+            return quickly
         column = _from_text(stored, use, place, dialect)
     elif use in AS_LABELS and stored.dtype.is_integer():
         return _whole_labels(stored)
@@ -118,6 +121,31 @@ def numbers_like(known: Numbers, column: Column, place: Place, when: str, who: s
     )
 
 
+def in_proportion(counts: Array, most: int) -> tuple[Array, Array]:
+    """Some rules go by majority, so let each spelling recur about as often as it does in the data.
+
+    Gives a spelling's number for each of some `most` cells, and each spelling's first cell.
+    """
+    times = np.ceil(counts * min(1, most / counts.sum())).astype(int)
+    return np.repeat(np.arange(len(times)), times), np.cumsum(times) - times
+
+
+def _by_spelling(cells: pl.Series, use: Use, place: Place, dialect: Dialect) -> Column | None:
+    """A short cut for a long column of few spellings, which judges each of them once."""
+    if (
+        len(cells) < 30_000
+        or not 0 < cells.gather_every(len(cells) // 5_000).drop_nulls().n_unique() < 2_000
+    ):
+        return None
+    codes, spellings = factorise(cells)
+    which, first = in_proportion(np.bincount(codes + 1)[1:], 5_000)
+    if len(which) < 20_000:
+        with contextlib.suppress(SlopewiseError):  # the long way will name the row
+            few = pl.Series([*spellings, None], dtype=pl.String).gather(np.append(which, -1))
+            return typed(few, use, place, dialect).take(np.append(first, -1)).take(codes)
+    return None
+
+
 def _from_array(values: Array) -> Column:
     if values.dtype == bool:
         return booleans(values)
@@ -144,6 +172,13 @@ def _from_series(series: pl.Series, place: Place) -> Column:
 
 def _whole_labels(series: pl.Series) -> Labels:
     """Long identifiers would collide if they went through floating point."""
+    low, high = cast(tuple[int, int], (series.min(), series.max()))
+    if series.count() > 1_000 and high - low < 4 * len(series) and abs(low) < 2**62:  # no sorting
+        places = (series.cast(pl.Int64) - low).fill_null(-1).to_numpy()
+        seen = np.zeros(high - low + 2, bool)
+        seen[places] = True
+        ranks = np.append(np.cumsum(seen[:-1]) - 1, -1)
+        return Labels(ranks[places], [str(low + k) for k in np.flatnonzero(seen[:-1]).tolist()])
     codes = series.rank("dense").cast(pl.Int64).fill_null(0).to_numpy() - 1
     return Labels(codes, series.drop_nulls().unique().sort().cast(pl.String).to_list())
 

@@ -39,6 +39,11 @@ def _positions(cells: pl.Series, distinct: pl.Series) -> pl.Series:
 
 
 def factorise(cells: pl.Series) -> tuple[Array, list[str]]:
+    if len(cells) > 30_000:  # a sample has often seen every spelling, which saves a pass
+        distinct = cells.gather_every(len(cells) // 10_000).drop_nulls().unique().sort()
+        codes = cells.cast(pl.Enum(distinct), strict=False).to_physical()
+        if codes.null_count() == cells.null_count():
+            return codes.cast(pl.Int64).fill_null(-1).to_numpy(), distinct.to_list()
     distinct = cells.drop_nulls().unique().sort()
     return _positions(cells, distinct).fill_null(-1).to_numpy(), distinct.to_list()
 
