@@ -34,9 +34,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from slopewise.diagnostics.conditions import Checks
+    from slopewise.diagnostics.fitted_spread import FittedSpread
     from slopewise.diagnostics.influence import Influence
     from slopewise.diagnostics.sensitivity import WithAndWithout
-    from slopewise.diagnostics.variance import FittedSpread
     from slopewise.inference.anova import Anova
     from slopewise.inference.effects import Effects
     from slopewise.inference.means import Means
@@ -214,7 +214,7 @@ class Model(Printable):
 
     def variance_function(self) -> "FittedSpread":
         """The fitted standard deviation of each row's error."""
-        from slopewise.diagnostics.variance import FittedSpread
+        from slopewise.diagnostics.fitted_spread import FittedSpread
 
         return FittedSpread.of(self._fit)
 

@@ -43,7 +43,11 @@ class Printable(ABC):
 class Result(Printable):
     """The outcome of an analysis. `result["column"]` is short for `result.tidy()["column"]`."""
 
-    library: Library
+    if TYPE_CHECKING:  # a field or a property
+
+        @property
+        def library(self) -> Library: ...
+
     notices: tuple[str, ...] = ()
 
     @abstractmethod

@@ -19,6 +19,7 @@ from slopewise.diagnostics.linearity import (
     straightened,
 )
 from slopewise.diagnostics.normality import normality
+from slopewise.diagnostics.sway import sway
 from slopewise.diagnostics.variance import equal_variance
 from slopewise.document.blocks import Block, Bullets, Document
 from slopewise.document.charts import Chart
@@ -56,7 +57,7 @@ class Checks(Result):
     notices: tuple[str, ...] = ()
 
     @property
-    def library(self) -> Library:  # type: ignore[override]
+    def library(self) -> Library:
         return self.estimates.library
 
     @property
@@ -122,7 +123,7 @@ def _hosmer_lemeshow(fit: Fit, rows: Rows) -> list[Measure]:
 def _curve_or_rows(influence: Influence, rows: Rows, bends: list[Bend]) -> tuple[Finding, Finding]:
     """A curve makes outliers of the rows at its ends, and outliers can fake a curve: blame one."""
     fit, trial = influence.fit, influence.group
-    curve, swayed = linearity(fit, rows, bends), influence.finding()
+    curve, swayed = linearity(fit, rows, bends), sway(influence)
     if trial is None or curve.verdict != "serious" or swayed.verdict == "no_concern":
         return curve, swayed
     rest = trial.after.fit

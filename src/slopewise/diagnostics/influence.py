@@ -9,7 +9,7 @@ import numpy as np
 
 from slopewise.design.naming import row_names
 from slopewise.design.tallies import Largest
-from slopewise.diagnostics.findings import Finding, Measure, graded
+from slopewise.diagnostics.flips import Flip, find_flips, flip_limit
 from slopewise.diagnostics.masking import outlying_group
 from slopewise.diagnostics.measures import (
     MOST_STANDOUTS,
@@ -20,20 +20,12 @@ from slopewise.diagnostics.measures import (
     row_measures,
     standouts,
 )
-from slopewise.diagnostics.sensitivity import (
-    Flip,
-    WithAndWithout,
-    find_flips,
-    flip_limit,
-    refit_without,
-)
-from slopewise.document import formats
+from slopewise.diagnostics.sensitivity import WithAndWithout, refit_without
 from slopewise.document.blocks import Block, Bullets, Column, Document, Paragraph, Table
 from slopewise.document.charts import Chart, Mark, Panel, Points, Rule
 from slopewise.errors import attempt, counted, listing, rows_named
 from slopewise.fitting.fit import Fit
 from slopewise.fitting.least_squares import LeastSquares
-from slopewise.fitting.logistic import count_events
 from slopewise.fitting.rows import Rows
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array
@@ -58,7 +50,7 @@ def _once(method: Callable[["Influence"], Out]) -> Callable[["Influence"], Out]:
     return remembered
 
 
-def _weight(trial: WithAndWithout) -> int:
+def weight_of(trial: WithAndWithout) -> int:
     """2 if the rows decide the answer, 1 if they move it, else 0."""
     slopes, old = trial.before.fit.slopes, trial.before.coefficients
     shift, changed = np.nan_to_num(np.abs(trial.shifts[slopes])), trial.changes[slopes]
@@ -93,7 +85,7 @@ class Influence(Result):
         return self.estimates.fit
 
     @property
-    def library(self) -> Library:  # type: ignore[override]
+    def library(self) -> Library:
         return self.estimates.library
 
     def _at(self, rows: Array) -> Rows:
@@ -183,13 +175,13 @@ class Influence(Result):
             with attempt():  # too little may be left to fit
                 trials.append(replace(self.without(rows), apart=apart))
         return sorted(
-            trials, key=lambda t: (-_weight(t), -abs(np.nan_to_num(t.shifts[t.most_moved])))
+            trials, key=lambda t: (-weight_of(t), -abs(np.nan_to_num(t.shifts[t.most_moved])))
         )
 
     @property
     def group(self) -> WithAndWithout | None:
         """The fit with and without the unusual rows that matter most, if there are any."""
-        return next((trial for trial in self.trials() if trial.apart or _weight(trial)), None)
+        return next((trial for trial in self.trials() if trial.apart or weight_of(trial)), None)
 
     @_once
     def unusual(self) -> tuple[Array, list[str]]:
@@ -199,7 +191,7 @@ class Influence(Result):
         kinds |= dict.fromkeys(found.outlying.rows.tolist(), "outlier")
         for trial in self.trials()[::-1]:
             members = trial.rows[:MOST_STANDOUTS].tolist()
-            if _weight(trial):
+            if weight_of(trial):
                 kinds |= dict.fromkeys(members, "influential")
             elif trial.apart:
                 kinds = dict.fromkeys(members, "outlier") | kinds
@@ -306,63 +298,3 @@ class Influence(Result):
             "Each row's leverage and studentised residual, with unusual rows marked."
             + sample_words(self.fit, _MOST_POINTS),
         )
-
-    def finding(self) -> Finding:
-        fit, trial = self.fit, self.group
-        sparse = _sparse(fit)
-        weight, largest = (
-            _weight(trial) if trial else 0,
-            self.standouts().largest_cooks,
-        )
-        measures = [Measure("largest Cook's distance", float(largest))] if largest else []
-        if trial is None or not weight:
-            size = (
-                trial.sentence()
-                if trial
-                else "No row or group of rows stands out enough to sway the fit."
-            )
-            remedy = "Merge rare levels or drop terms where that makes sense." * bool(sparse)
-            return Finding(
-                "influence", graded(False, sparse), sparse or size, "", remedy, measures=measures
-            )
-        moved = formats.number(abs(trial.shifts[trial.most_moved]), 2)
-        code = (
-            "m.influence()"
-            if len(trial.rows) > 12
-            else f"m.with_and_without({row_names(fit.design, trial.rows, None)!r})"
-        )
-        remedy = "Check those rows for errors; if they are right, keep them and report both fits:"
-        consequence = f"That is a move of {moved} of the refit's standard errors. {sparse}".strip()
-        return Finding(
-            "influence",
-            graded(weight == 2, True),
-            trial.sentence(),
-            consequence,
-            remedy,
-            code,
-            measures,
-        )
-
-
-def _sparse(fit: Fit) -> str:
-    """A sentence on levels or outcomes that too few rows inform, if there are any."""
-    design, sentences = fit.design, []
-    for variable in design.variables:
-        if variable.levels:
-            counts = design.tally(variable.name).by_code
-            if rare := [
-                level
-                for level, count in zip(variable.levels, counts)
-                if 0 < count < min(5, counts.max() / 2)
-            ]:
-                sentences.append(
-                    f"Fewer than 5 rows inform {variable.name} at {listing(rare, most=4)}."
-                )
-    if not fit.traits.has_errors and fit.df_model:
-        events = count_events(design)
-        if (each := min(events, fit.n - events) / fit.df_model) < 10:
-            sentences.append(
-                f"The rarer outcome occurs only {each:.1f} times for each coefficient; under 10, "
-                "odds ratios tend to be exaggerated."
-            )
-    return " ".join(sentences[:3])

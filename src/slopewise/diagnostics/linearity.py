@@ -18,7 +18,7 @@ from slopewise.inference.curves import numeric_axes
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import chi2_p_value, f_p_value, ratio
 from slopewise.numerics.factorisation import column_dots, orthonormal
-from slopewise.selection.boxcox import predictor_powers
+from slopewise.selection.predictor_powers import predictor_powers
 
 FITTED = "the fitted values"
 # The share of the residual variation that a curve must account for to be serious, or minor.

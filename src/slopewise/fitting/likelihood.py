@@ -15,17 +15,15 @@ _PENALTY_WORK = 2e7  # rows x rank^3 up to which the penalty's own curvature is 
 
 
 def logistic_parts(linear: Array, response: Array) -> tuple[Array, Array, Array]:
-    """Each row's y - p, p (1 - p) and half its deviance, accurate far into both tails."""
+    """Each row's y - p and p (1 - p), accurate far into both tails, and half its deviance."""
     sign = 2 * response - 1
     margin = sign * linear
-    small = np.exp(-np.abs(margin))
+    below = np.minimum(margin, 0)
+    small = np.exp(below + below - margin)
     likelier = 1 / (1 + small)
-    rarer = small * likelier
-    return (
-        sign * np.where(margin > 0, rarer, likelier),
-        rarer * likelier,
-        np.log1p(small) - np.minimum(margin, 0),
-    )
+    residual = np.maximum(small, margin <= 0)  # a choice by `where` takes five times as long
+    residual *= sign * likelier
+    return residual, small * likelier * likelier, -np.log(likelier) - below
 
 
 def _weighted_parts(block: Block, linear: Array) -> Sequence[Array]:

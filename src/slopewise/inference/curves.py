@@ -9,7 +9,7 @@ from slopewise.design.blocks import Block, Role
 from slopewise.design.design import Design
 from slopewise.formula.syntax import columns_in
 from slopewise.inference.estimates import Estimates
-from slopewise.inference.prediction import predict_block
+from slopewise.inference.margins import predict_block
 from slopewise.numerics import Array
 from slopewise.sources.columns import Numbers
 from slopewise.sources.table import Request

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from slopewise.diagnostics.fitted_spread import FittedSpread
 from slopewise.diagnostics.influence import Influence
-from slopewise.diagnostics.variance import FittedSpread
 from slopewise.document.charts import Chart
 from slopewise.errors import choose
 from slopewise.inference.estimates import Estimates

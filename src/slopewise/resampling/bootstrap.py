@@ -51,7 +51,7 @@ class Bootstrap(Result):
     _memo: Memo = field(default_factory=Memo, init=False)
 
     @property
-    def library(self) -> Library:  # type: ignore[override]
+    def library(self) -> Library:
         return self.estimates.library
 
     @property

@@ -55,7 +55,7 @@ class Inference(Result):
     notices: tuple[str, ...] = ()
 
     @property
-    def library(self) -> Library:  # type: ignore[override]
+    def library(self) -> Library:
         return self.estimates.library
 
     def _ratio(self, method: str, base: str = "classical") -> Array:

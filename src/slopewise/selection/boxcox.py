@@ -1,6 +1,6 @@
 """The power of the response that suits the regression (Box and Cox, 1964), as `MASS::boxcox`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from slopewise.document.charts import Chart, Line, Mark, Panel, Rule
 from slopewise.errors import SlopewiseError, attempt, choose
 from slopewise.fitting.fit import Fit
 from slopewise.fitting.rows import Rows
-from slopewise.formula.syntax import Call, Constant, Name, Node, parse_expression
+from slopewise.formula.syntax import Call, Constant, Name, Node
 from slopewise.inference.response_mean import ResponseMean
 from slopewise.inference.scales import response_scale
 from slopewise.numerics import Array
@@ -22,10 +22,10 @@ from slopewise.numerics.distributions import chi2_critical
 from slopewise.numerics.factorisation import dots, row_dots
 from slopewise.numerics.powers import box_cox, yeo_johnson
 from slopewise.result import Result
+from slopewise.selection.predictor_powers import predictor_powers
 from slopewise.sources.frames import Library, Records
 
 _INTERPRETABLE = (-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0)
-_PREDICTOR_POWERS = {-1.0: "I(1 / {})", 0.0: "log({})", 0.5: "sqrt({})", 2.0: "I({}^2)"}
 _WIDEST, _NODES, _GRID = 3.0, 13, 4001
 _FAMILIES = {"boxcox": ("Box-Cox", box_cox), "yeojohnson": ("Yeo-Johnson", yeo_johnson)}
 
@@ -137,50 +137,6 @@ def _powered(node: Node, power: float, family: str) -> Node:
     if family == "boxcox" and power in (0, 0.5):
         return Call("log" if power == 0 else "sqrt", (node,))
     return Call(family, (node, Constant(power, f"{power:g}")))
-
-
-def predictor_powers(fit: Fit, enough: Mapping[str, float] | None = None) -> dict[Node, Node]:
-    """For each plain positive predictor, a power that would clearly fit better in its place.
-
-    `enough` gives, by name, the share of the residual variation that it must remove.
-    """
-    design = fit.design
-    found: dict[Node, Node] = {}
-    rows = fit.sample(20_000)
-    z, size = fit.span(rows), rows.block.size
-    for term in design.formula.terms:
-        (node, *others), column = term.variables, design.coding.spans[term].start
-        if (
-            others
-            or not isinstance(node, Name)
-            or design.encoding.variables[node].levels
-            or fit.basis.aliased[column]
-        ):
-            continue
-        x = rows.block[node.name]
-        if (
-            design.tally(node.name).low <= 0
-            or len(np.unique(x)) < 5
-            or sum(node.name in t.columns for t in design.formula.terms) > 1
-        ):
-            continue
-        # Work in the plane that is left when the other predictors are taken out.
-        own = np.linalg.lstsq(rows.z @ rows.z.T, fit.directions[column], rcond=None)[0] @ rows.z
-        own /= np.linalg.norm(own)
-        residual = rows.residual - (z @ rows.residual) @ z
-        partial = residual + own * (own @ (fit.coordinates @ rows.z + rows.residual))
-        tried = np.array([box_cox(x / np.median(x), power) for power in _PREDICTOR_POWERS]) * (
-            1.0 if rows.root is None else rows.root
-        )
-        tried -= tried @ z.T @ z - np.outer(tried @ own, own)
-        left = partial @ partial - (tried @ partial) ** 2 / row_dots(tried, tried).clip(1e-300)
-        if left.min() < (residual @ residual) * min(
-            1 - (enough or {}).get(node.name, 0.01), np.exp(-8 / size)
-        ):
-            found[node] = parse_expression(
-                list(_PREDICTOR_POWERS.values())[left.argmin()].format(node)
-            )
-    return found
 
 
 @dataclass(frozen=True, repr=False)

@@ -69,7 +69,7 @@ class Selection(Result):
     _memo: Memo = field(default_factory=Memo, init=False)
 
     @property
-    def library(self) -> Library:  # type: ignore[override]
+    def library(self) -> Library:
         return self.search.estimates.library
 
     @property
