@@ -16,7 +16,7 @@ from made_up import (
 from scipy import optimize
 
 import slopewise as sw
-from slopewise.numerics import streams
+from slopewise.numerics import batched, streams
 
 REPS = 199
 EACH = np.arange(REPS)
@@ -250,3 +250,15 @@ def test_quantile(quantile):
         )
         residual = y[rows] - x[rows] @ draw
         assert residual @ (quantile - (residual < 0)) == pytest.approx(-dual.fun, rel=1e-7)
+
+
+@pytest.mark.parametrize("with_meat", [False, True])
+def test_wide_problems_are_solved_as_narrow_ones(with_meat, monkeypatch):
+    random = np.random.default_rng(4)
+    columns = random.normal(size=(2, 3, 101, 300)) / 300**0.5
+    products, meat = map(batched.pack, columns @ columns.mT)
+    problem = products, random.normal(size=(4, 100)), meat if with_meat else None
+    found = batched.solve_all(*problem)
+    monkeypatch.setattr(batched, "_WIDE", 1_000)
+    for name, expected in vars(batched.solve_all(*problem)).items():
+        np.testing.assert_allclose(getattr(found, name), expected, rtol=1e-8)

@@ -25,6 +25,7 @@ from slopewise.errors import Caution, SlopewiseError, quoted
 from slopewise.fitting.fit import Fit
 from slopewise.fitting.rows import FULL_LEVERAGE, Rows
 from slopewise.numerics import Array
+from slopewise.numerics.factorisation import packed_places
 from slopewise.numerics.grouping import order_by
 from slopewise.numerics.memory import require_memory
 from slopewise.numerics.parallel import add, map_ordered, merge_all, spans
@@ -76,13 +77,10 @@ def bundles(fit: Fit) -> list[Bundle]:
     )
     if not by_products:
         return _bundles_of_rows(fit)
-    packed, (low, high) = (
-        products_by(fit, count, cluster_codes),
-        np.sort(np.indices((rank + 1,) * 2), axis=0),
-    )
+    packed, places = products_by(fit, count, cluster_codes), packed_places(rank + 1)
 
     def rotate(part: slice) -> Bundle:
-        return _from_products(np.arange(count)[part], packed[part][:, high * (high + 1) // 2 + low])
+        return _from_products(np.arange(count)[part], packed[part][:, places])
 
     return list(map_ordered(rotate, spans(count, _SCRATCH // 4 // rank**2)))
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from slopewise.covariance.base import Borrowing, unit_rows
 from slopewise.numerics import Array
-from slopewise.numerics.factorisation import column_dots
+from slopewise.numerics.factorisation import column_dots, packed_places
 
 _MOST_PRODUCTS, _AFFORDABLE_WORK = 300, 1e10
 
@@ -35,8 +35,7 @@ class QuarticDf:
     @classmethod
     def of(cls, own: Array, adjusted: Array, borrowing: Borrowing) -> "QuarticDf":
         """From cross-products of the lower triangles: of A less those of S^2, and of S."""
-        low, high = np.sort(np.indices((borrowing.rows.shape[1],) * 2), axis=0)
-        place = high * (high + 1) // 2 + low
+        place = packed_places(borrowing.rows.shape[1])
         spread = np.eye(len(own))[place.ravel()]  # from the distinct products to all of u u'
         times = spread.sum(axis=0)
         images = adjusted[place[:, None, :, None], place[None, :, None, :]]

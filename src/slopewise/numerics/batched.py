@@ -9,10 +9,11 @@ import numpy as np
 
 from slopewise.numerics import Array
 from slopewise.numerics.compiled import kernel
-from slopewise.numerics.factorisation import dots
+from slopewise.numerics.factorisation import dots, inverse_of_upper, packed_places, row_dots
 from slopewise.numerics.parallel import spans
 
 _LANES = 64  # loops take it from an array's length: a constant would be unrolled, not vectorised
+_WIDE = 90  # columns
 SINGULAR = 1e-10  # a pivot of the whitened cross-products, which are near the identity
 
 
@@ -147,6 +148,30 @@ def _solve(products: Array, out: Array, directions: Array, meat: Array, variance
                 variances[d, start + b] = variance[b]
 
 
+def _solved_one_by_one(
+    products: Array, out: Array, directions: Array, meat: Array, variances: Array
+) -> bool:
+    """As `_solve`, by LAPACK, which is faster for wide problems. False if one is singular."""
+    rank = len(out) - 2
+    places = packed_places(rank + 1)
+    for b, packed in enumerate(np.ascontiguousarray(products.T)):
+        try:
+            lower = np.linalg.cholesky(packed[places[:-1, :-1]])
+        except np.linalg.LinAlgError:
+            return False
+        if (weakest := min(1.0, lower.diagonal().min() ** 2)) <= SINGULAR:
+            return False
+        inverse = inverse_of_upper(lower.T)
+        effects, images = packed[places[-1, :-1]] @ inverse, directions @ inverse
+        out[:, b] = [*(inverse @ effects), packed[-1] - effects @ effects, weakest]
+        weighted = images
+        if len(meat):
+            images = images @ inverse.T
+            weighted = images @ meat[:, b].copy()[places[:-1, :-1]]
+        variances[:, b] = row_dots(images, weighted)
+    return True
+
+
 @dataclass(frozen=True)
 class Solutions:
     coefficients: Array  # rank x replicates
@@ -166,7 +191,8 @@ def solve_all(
     directions = np.empty((0, rank)) if directions is None else np.array(directions, order="C")
     out, variances = np.empty((rank + 2, replicates)), np.empty((len(directions), replicates))
     meat = np.empty((0, replicates)) if meat is None else np.ascontiguousarray(meat, float)
-    _solve(np.ascontiguousarray(products, float), out, directions, meat, variances)
+    if rank <= _WIDE or not _solved_one_by_one(products, out, directions, meat, variances):
+        _solve(np.ascontiguousarray(products, float), out, directions, meat, variances)
     return Solutions(out[:rank], out[rank], out[rank + 1], variances)
 
 

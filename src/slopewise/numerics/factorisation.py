@@ -232,6 +232,12 @@ def column_dots(left: Array, right: Array) -> Array:
     return np.einsum("ij,ij->j", left, right)
 
 
+def packed_places(width: int) -> Array:
+    """Where each cell of a symmetric matrix is, among the rows of its lower triangle."""
+    low, high = np.sort(np.indices((width, width)), axis=0)
+    return high * (high + 1) // 2 + low
+
+
 def complement(rows: Array) -> Array:
     """Orthonormal rows that span all that the given orthonormal rows do not."""
     return np.linalg.qr(rows.T, mode="complete")[0][:, len(rows) :].T

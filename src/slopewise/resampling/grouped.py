@@ -14,7 +14,7 @@ from slopewise.design.design import cluster_codes
 from slopewise.errors import whole_number
 from slopewise.fitting.fit import Fit
 from slopewise.numerics import Array, batched, streams
-from slopewise.numerics.factorisation import row_dots
+from slopewise.numerics.factorisation import packed_places, row_dots
 from slopewise.numerics.memory import require_memory
 from slopewise.numerics.parallel import spans
 from slopewise.resampling.engine import batch_size
@@ -162,8 +162,7 @@ class Groups:
         to_residual = np.vstack(
             [-batched.solve_all(products).coefficients, np.ones(len(replicates))]
         )
-        low, high = np.sort(np.indices((rank, rank + 1)), axis=0)
-        place = high * (high + 1) // 2 + low
+        place = packed_places(rank + 1)[:rank]
         meat = np.zeros((len(replicates), rank, rank))
         for part in spans(self.grouping.segments, 500_000 // (rank * max(rank, len(replicates)))):
             scores = (to_residual.T @ self.products[:, part][place]).transpose(1, 0, 2)

@@ -53,11 +53,18 @@ class Pairs:
         return batched.packed_size(self.fit.rank + 1)
 
     @property
+    def _is_sparse(self) -> bool:
+        """Whether each replicate's own product beats one with all rows' products."""
+        return self.fit.is_sparse and self.fit.n > 10 * self.fit.rank
+
+    @property
     def batch(self) -> int:
         return for_one_pass(self.fit, self._at_once, self._size)
 
     @property
     def _at_once(self) -> int:
+        if self._is_sparse:
+            return max(1, 1_000_000 // self._size)
         # Large batches share the cost of making the rows' products; small ones stay in cache.
         fewest = 64 if self.fit.n <= streams.BLOCK else 128
         by_rows = batch_size(
@@ -73,7 +80,8 @@ class Pairs:
         variances = np.linalg.eigvalsh(self.robust.matrix)
         even = variances[0] > 0.004 * variances[-1]
         steady = self.fit.extremes()[1].values[0] < 1 - _WEAK_PIVOT
-        return np.float32 if even and steady and self.fit.n >= 12 * self.fit.rank else np.float64
+        ample = self.fit.n >= 12 * self.fit.rank and not self._is_sparse
+        return np.float32 if even and steady and ample else np.float64
 
     def _columns(self, rows: Rows, part: slice, precision: Any) -> Array:
         columns = np.empty((self.fit.rank + 1, part.stop - part.start), precision)
@@ -98,6 +106,8 @@ class Pairs:
     def _sums(self, replicates: Array, precision: Any, coefficients: Array | None = None) -> Array:
         """The rows' products weighted by counts - 1 or, given a fit, by counts x residual^2."""
         totals = streams.BlockTotals(self.seed, replicates, self.fit.n, self.fit.n)
+        if self._is_sparse:
+            return self._sparse_sums(totals, len(replicates), coefficients)
         if coefficients is not None:
             to_residual = np.vstack([-coefficients, np.ones(len(replicates))]).T.astype(precision)
 
@@ -117,6 +127,27 @@ class Pairs:
             return total
 
         return fold_batches(self.fit, replicates, self._at_once, step)
+
+    def _sparse_sums(
+        self, totals: streams.BlockTotals, count: int, coefficients: Array | None
+    ) -> Array:
+        fit = self.fit
+        moves = None if coefficients is None else fit.prepared(coefficients.T)
+
+        def step(rows: Rows) -> tuple[Array, Array, Array]:
+            counts = totals.counts(np.arange(count), rows.place.start, rows.place.stop)
+            residual = rows.residual / residual_scale(fit)
+            weights = (
+                counts - 1
+                if moves is None
+                else counts * (residual - rows.along(moves)) ** 2 / rows.slack
+            )
+            return rows.grams(weights), rows.images(weights, residual), weights @ residual**2
+
+        grams, images, squares = fit.fold(step)
+        return np.vstack(
+            [batched.pack(fit.whitened(grams, both_sides=True)), fit.whitened(images).T, squares]
+        )
 
     def _products(self, replicates: Array, precision: Any) -> Array:
         products = self._sums(replicates, precision)
