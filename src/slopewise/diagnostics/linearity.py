@@ -10,14 +10,15 @@ from slopewise.diagnostics.findings import Finding, Measure, graded
 from slopewise.diagnostics.independence import times_of
 from slopewise.document import formats
 from slopewise.errors import listing
-from slopewise.fitting.fit import Fit, Rows
+from slopewise.fitting.fit import Fit
+from slopewise.fitting.rows import Rows
 from slopewise.formula.syntax import Call, Constant, Node
 from slopewise.formula.terms import Formula, Term
 from slopewise.inference.curves import numeric_axes
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import chi2_p_value, f_p_value, ratio
 from slopewise.numerics.factorisation import column_dots, orthonormal
-from slopewise.selection.boxcox import predictor_powers
+from slopewise.selection.predictor_powers import predictor_powers
 
 FITTED = "the fitted values"
 # The share of the residual variation that a curve must account for to be serious, or minor.
