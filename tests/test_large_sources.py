@@ -403,6 +403,15 @@ def test_pieces_must_write_numbers_alike(runs, message, tmp_path, monkeypatch):
         assert_fits_as(sw.read(path, stream=True, decimal=","), path, "y ~ v")
 
 
+def test_predictions_read_each_piece_as_the_fit_did(tmp_path, monkeypatch):
+    monkeypatch.setattr(long_text, "PIECE_BYTES", 1_500)
+    kinds = ["a", "b"] * 50 + ["NA"] * 200 + ["a"] * 100
+    rows = [f"{k % 7},{1 + k // 20:02}/03/2024,{kind}\n" for k, kind in enumerate(kinds)]
+    (path := tmp_path / "sorted.csv").write_text("".join(["y,day,kind\n", *rows]))
+    found, wanted = assert_fits_as(sw.read(path, stream=True), path, "y ~ day + kind")
+    large.assert_same({"": found.predict()}, {"": wanted.predict()})
+
+
 def test_large_tables_stream_by_themselves(tmp_path, monkeypatch):
     monkeypatch.setattr("slopewise.sources.pieces.HELD_CELLS", 1_500)
     small().write_parquet(tmp_path / "t.parquet")
@@ -437,3 +446,12 @@ def test_counts_split_as_a_tree_are_still_multinomial():
         )
     some = replicates[70:75]
     assert np.array_equal(streams.BlockTotals(5, some, units, units)(599), totals[599, some])
+
+
+@STREAM
+def test_parquet_keeps_the_order_of_a_pandas_categorical(stream, tmp_path):
+    data = small().to_pandas()
+    data["g"] = data["g"].astype("category").cat.reorder_categories(["c", "b-late", "a"])
+    data.to_parquet(tmp_path / "t.parquet", row_group_size=100)
+    found, _ = assert_fits_as(sw.read(tmp_path / "t.parquet", stream=stream), data)
+    assert list(found.params)[2:] == ["g[T.b-late]", "g[T.a]"]

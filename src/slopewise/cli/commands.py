@@ -85,7 +85,7 @@ def report(
     strict: Strict = False,
 ) -> None:
     """Write the whole analysis as one file."""
-    from slopewise.cli.actions import write_report
+    from slopewise.cli.checking import write_report
 
     if write_report(source, formula, fitting, output, stated.study(), reps, seed) and strict:
         raise typer.Exit(1)
@@ -94,7 +94,7 @@ def report(
 @_command("example:penguins 'body_mass_g ~ species + sex'")
 def fit(source: Source, formula: Formula, fitting: Fitting, out: Output) -> None:
     """Fit the model and print its coefficients."""
-    from slopewise.cli.actions import show_fit
+    from slopewise.cli.session import show_fit
 
     show_fit(*_start(source, formula, fitting, out))
 
@@ -120,7 +120,7 @@ def check(
     """Grade each condition by its size and its consequence."""
     model, destination = _start(source, formula, fitting, out)
     checks = model.check(**stated.study())
-    from slopewise.cli.actions import in_shell_terms
+    from slopewise.cli.checking import in_shell_terms
 
     destination.write(in_shell_terms(checks), [model])
     if strict and checks.serious:
@@ -254,7 +254,7 @@ def predict(
     scale: Annotated[str, option("model (the default), original or link.", "SCALE")] = "model",
 ) -> None:
     """Predict for new rows, with intervals."""
-    from slopewise.cli.actions import show_predictions
+    from slopewise.cli.predictions import show_predictions
 
     model, destination = _start(source, formula, fitting, out, *filter(None, [new or rows]))
     show_predictions(

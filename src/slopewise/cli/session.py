@@ -20,10 +20,12 @@ from slopewise.document import files, latex, markdown, terminal
 from slopewise.document.blocks import Document, Paragraph
 from slopewise.errors import SlopewiseError, choose, first_line, printable, quoted
 from slopewise.formula.terms import columns_named
+from slopewise.inference.overview import glance
 from slopewise.model import Model
+from slopewise.report.summary import summary
 from slopewise.sources.files import Reading, open_table
+from slopewise.sources.folders import POLARS_ERRORS, parquet_files
 from slopewise.sources.frames import Records, to_frame
-from slopewise.sources.parquet import POLARS_ERRORS, parquet_files
 from slopewise.sources.table import Table
 
 _FORMAT_OF = {
@@ -242,3 +244,20 @@ def protected(*inputs: str) -> list[Path | None]:
     """The files that an output must not replace, the one behind standard input included."""
     paths = [path_of(data) or Path("/dev/stdin") for data in inputs]
     return [*paths, *(file for path in paths for file in parquet_files(path))]
+
+
+def show_fit(model: Model, destination: Destination) -> None:
+    if destination.format == "json":
+        destination.write(
+            None,
+            [model],
+            records=model.records(),
+            key="coefficients",
+            model=glance(model.estimates),
+        )
+    else:  # on a terminal the notices are already on standard error
+        notices = tuple(model.notices) if destination.target else ()
+        destination.write(
+            summary(model.estimates, notices) if not destination.is_table else None,
+            records=model.records(),
+        )

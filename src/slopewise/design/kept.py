@@ -75,7 +75,12 @@ class KeptRows(ABC):
         """A row for each code. `sums` gives them for a block, whose codes then run from 0."""
 
         def step(block: Block) -> SumsByCode:
-            present, local = np.unique(codes(block), return_inverse=True)
+            own = codes(block)
+            if count > 8 * block.size:
+                present, local = np.unique(own, return_inverse=True)
+            else:  # without sorting
+                seen = np.bincount(own) > 0
+                present, local = np.flatnonzero(seen), (np.cumsum(seen) - 1)[own]
             return SumsByCode(count, present, sums(block, local))
 
         return self.fold(step).full()

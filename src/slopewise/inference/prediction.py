@@ -22,7 +22,8 @@ from slopewise.numerics.parallel import map_ordered
 from slopewise.sources.columns import Numbers, date_text
 from slopewise.sources.frames import Records
 from slopewise.sources.pieces import Piece
-from slopewise.sources.table import Request, Table, table_of_piece
+from slopewise.sources.scan import scan_of
+from slopewise.sources.table import Request, Table
 
 
 def _farthest(fit: Fit) -> float:
@@ -165,12 +166,18 @@ class Predictor:
 
     def lazily(self, new: Table, *, named: bool = False) -> Any:
         """A lazy table if `new` comes in pieces, with the rows' names if they are wanted."""
-        if not (source := new.streamed(self.columns)):
+        design = self.estimates.fit.design
+        requests: list[Request] = [
+            (r[0], "verbatim" if design.levels(r) else "numbers") for r in design.predictors
+        ]
+        if self.weights:
+            requests.append((self.weights, "numbers"))
+        if not (scan := scan_of(new, requests)):
             return None
-        passes, dialect = source.passes(map(new.resolve, self.columns)), new.dialect
+        passes, source, dialect = scan.passes, scan.passes.source, new.dialect
 
         def step(piece: Piece) -> Records:
-            table = table_of_piece(piece, dialect)
+            table = scan.table(piece, dialect)
             return ({"row": table.index} if named else {}) | self(table)[0]
 
         if source.is_remote:  # workers must know where their rows start

@@ -65,7 +65,8 @@ def bca(estimate: float, deviations: Array, acceleration: float, level: float) -
     """Efron's bias-corrected and accelerated interval, or None where it is not defined."""
     ordered = np.sort(deviations)
     count = len(ordered)
-    bias = normal_quantile((np.sum(ordered < 0) + np.sum(ordered <= 0)) / (2 * count))
+    tie = 1e-5 * ordered.std()  # the precision of a draw
+    bias = normal_quantile((np.sum(ordered < -tie) + np.sum(ordered <= tie)) / (2 * count))
     shifted = bias + normal_quantile(np.array([(1 - level) / 2, (1 + level) / 2]))
     if ordered[0] == ordered[-1] or not np.isfinite(bias) or np.any(acceleration * shifted >= 1):
         return None

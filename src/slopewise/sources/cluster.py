@@ -19,9 +19,10 @@ from dask.callbacks import Callback
 from slopewise.errors import SlopewiseError, Unreadable, first_line, quoted
 from slopewise.numerics.parallel import Memo, merge_all, serially, spans
 from slopewise.numerics.progress import progress
+from slopewise.sources.folders import parquet_files
 from slopewise.sources.frames import Records, is_from, to_frame
-from slopewise.sources.parquet import Suspects, parquet_files
 from slopewise.sources.pieces import Extent, Passes, Piece, Source
+from slopewise.sources.suspects import Suspects
 from slopewise.sources.table import Table
 
 Out = TypeVar("Out")

@@ -11,10 +11,11 @@ import polars as pl
 
 from slopewise.errors import SlopewiseError, choose, first_line, quoted, suggestion
 from slopewise.sources.delimited import read_delimited
+from slopewise.sources.folders import POLARS_ERRORS, files_of, parquet_files
 from slopewise.sources.frames import is_from
 from slopewise.sources.lazy import Query
 from slopewise.sources.long_text import LongText, opened
-from slopewise.sources.parquet import POLARS_ERRORS, ParquetFiles, files_of, parquet_files
+from slopewise.sources.parquet import ParquetFiles
 from slopewise.sources.pieces import Source, most_held_cells
 from slopewise.sources.table import Table, table_in_memory
 from slopewise.sources.workbooks import read_workbook
@@ -120,24 +121,23 @@ def _read(reading: Reading, wanted: Collection[str]) -> Table:
 
 
 def _read_text(path: Path, name: str, wanted: Collection[str], stream: bool | None) -> Table:
+    zipped, size = path.suffix.lower() == ".gz", path.stat().st_size
     if stream is None:  # zipping shrinks a table to about a third
-        stream = (
-            path.stat().st_size * (3 if path.suffix.lower() == ".gz" else 1) > 8 * most_held_cells()
-        )
+        stream = size * (3 if zipped else 1) > 8 * most_held_cells()
     with opened(path) as text:
         top = text.read(_TOP_BYTES) if stream and path.is_file() else b""
         # Only where one byte ends a row can the file be cut before it is decoded.
         if b"\n" not in top or b"\0" in top:
-            return read_delimited(top + _all_of(text, name), name, wanted)
+            return read_delimited(top + _all_of(text, name, size), name, wanted)
     source = LongText(path, top, wanted)
     return replace(
         _of_source(source, dialect=source.dialect, notices=source.notices), keys=source.keys
     )
 
 
-def _all_of(stream: Any, name: str) -> bytes:
-    pieces, size = [], 0
-    while piece := stream.read(1 << 26):
+def _all_of(stream: Any, name: str, expected: int = 0) -> bytes:
+    pieces, size = list[bytes](), 0
+    while piece := stream.read(1 << 20 if pieces else min(expected, MAX_TEXT_BYTES) + 1):
         pieces.append(piece)
         if (size := size + len(piece)) > MAX_TEXT_BYTES:
             raise SlopewiseError(

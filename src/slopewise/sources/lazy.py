@@ -10,8 +10,9 @@ from pathlib import Path
 import polars as pl
 
 from slopewise.errors import SlopewiseError, Unreadable, first_line
-from slopewise.sources.parquet import POLARS_ERRORS, Suspects, files_of
+from slopewise.sources.folders import POLARS_ERRORS, files_of
 from slopewise.sources.pieces import Piece, Source, most_held_cells, piece_rows
+from slopewise.sources.suspects import Suspects
 
 _SCAN = r"\w+ SCAN \[(.+?)(?:, \.\.\. (\d+) other sources)?\]"
 
@@ -80,13 +81,8 @@ class Query(Source):
     def loaders(self, names: Sequence[str]) -> Iterator[Callable[[], Piece]]:
         query, frame = self._select(names), None
         with self._running():
-            batches = query.collect_batches(chunk_size=max(piece_rows(len(names)) // 4, 1))
-            for frame in batches:
+            for frame in query.collect_batches(chunk_size=max(piece_rows(len(names)) // 4, 1)):
                 yield functools.partial(Piece, frame, "the LazyFrame")
-            # Early versions of Polars end the batches at an error, and keep it to themselves.
-            if outcome := getattr(batches, "_fut", None):
-                batches._fut = None  # type: ignore[attr-defined]
-                outcome.result()
         self._suspects.require_unchanged()
         if frame is None:
             empty = pl.DataFrame(schema=query.collect_schema())

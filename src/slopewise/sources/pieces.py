@@ -139,7 +139,7 @@ class Source(ABC):
         """A lazy table of `step` on each piece."""
         from polars.io.plugins import register_io_source
 
-        def frames(
+        def batches(
             names: list[str] | None, condition: Any, most: int | None, _: int | None
         ) -> Iterator[pl.DataFrame]:
             for piece in passes.pieces():
@@ -150,7 +150,7 @@ class Source(ABC):
                 if most == 0:
                     return
 
-        return register_io_source(frames, schema=to_frame(like, "polars").schema)
+        return register_io_source(batches, schema=to_frame(like, "polars").schema)
 
     def passes(self, names: Iterable[str]) -> "Passes":
         key = tuple(dict.fromkeys(names)) or tuple(self.names[:1])
@@ -197,7 +197,10 @@ class Source(ABC):
             "Give weights, clusters and times as the names of columns, and choose rows by a "
             "condition such as 'x > 3'.",
         )
-        return joined(self.passes(names).fold(lambda pieces: [piece.frame for piece in pieces]))
+        return joined(self.frames(names))
+
+    def frames(self, names: Sequence[str]) -> list[Any]:
+        return self.passes(names).fold(lambda pieces: [piece.frame for piece in pieces])
 
     def __getitem__(self, name: str) -> Any:
         self.load([name])

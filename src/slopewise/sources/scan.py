@@ -13,11 +13,11 @@ from slopewise.errors import SlopewiseError, Unreadable, quoted
 from slopewise.numerics.memory import require_memory
 from slopewise.numerics.parallel import merge_all
 from slopewise.sources.columns import AS_LABELS, Column, Dialect, Labels, Numbers, Place
-from slopewise.sources.conversion import Categories, Stored, numbers_like, typed
+from slopewise.sources.conversion import Categories, Stored, in_proportion, numbers_like, typed
 from slopewise.sources.frames import common_type, stored
 from slopewise.sources.numerals import dissect, evident_decimal
 from slopewise.sources.pieces import Passes, Piece
-from slopewise.sources.table import Chunk, Request, Table
+from slopewise.sources.table import Chunk, Request, Table, table_of_piece
 
 _MOST_SPELLINGS = 500_000  # of a column that was not asked for as labels
 _JUDGED_CELLS = 100_000
@@ -139,10 +139,9 @@ class _Spellings:
         )
 
     def column(self, dialect: Dialect) -> Column:
-        """One entry for each value. Some rules go by majority, so values recur as in the data."""
+        """One entry for each value."""
         (name, use), counts = self.request, self.table["count"].to_numpy()
-        times = np.ceil(counts * min(1, _JUDGED_CELLS / counts.sum())).astype(int)
-        which = np.repeat(np.arange(len(times)), times)
+        which, first = in_proportion(counts, _JUDGED_CELLS)
         cells = self.table["value"].gather(which)
         if self.is_categorical:
             cells = cells.cast(pl.Categorical if self.declared is None else pl.Enum(self.declared))
@@ -151,7 +150,7 @@ class _Spellings:
             row, piece = self.table.select("row", "piece").row(int(which[at]))
             return row if piece < 0 else f"{row} of partition {piece}"
 
-        return typed(cells, use, Place(name, row_label), dialect).take(np.cumsum(times) - times)
+        return typed(cells, use, Place(name, row_label), dialect).take(first)
 
 
 @dataclass(frozen=True)
@@ -190,11 +189,17 @@ class Scan:
     def chunks(self, piece: Piece) -> Iterator[Chunk]:
         """The piece's typed rows, cut where that spares a copy of its columns."""
         for part in self._runs(piece):
-            columns = {
-                (name, use): rule(_cells(part, key, name), _place(part, name), piece.origin)
-                for (name, use), (key, rule) in self.rules.items()
-            }
-            yield Chunk(part.positions, columns, piece.row_label)
+            yield Chunk(part.positions, self._columns(part), piece.row_label)
+
+    def table(self, piece: Piece, dialect: Dialect) -> Table:
+        """The piece, with its columns typed as in the whole table."""
+        return table_of_piece(piece, dialect, self._columns(piece))
+
+    def _columns(self, piece: Piece) -> dict[Request, Column]:
+        return {
+            (name, use): rule(_cells(piece, key, name), _place(piece, name), piece.origin)
+            for (name, use), (key, rule) in self.rules.items()
+        }
 
     def _runs(self, piece: Piece) -> list[Piece]:
         if not isinstance(piece.frame, pl.DataFrame) or piece.numbers is not None:

@@ -3,7 +3,7 @@
 import copy
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence, ValuesView
+from collections.abc import Callable, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ import polars as pl
 
 from slopewise.errors import SlopewiseError, quoted, suggestion
 from slopewise.numerics import Array
+from slopewise.numerics.parallel import map_ordered
 from slopewise.sources.columns import Column, Dialect, Labels, Numbers, Place, Use
 from slopewise.sources.conversion import typed
 from slopewise.sources.frames import Library, is_from, stored
@@ -31,8 +32,12 @@ class Chunk:
     columns: Mapping[Request, Column]
     row_label: Callable[[int], object] | None = None  # by position, for messages
 
-    def take(self, rows: slice | Array) -> "Chunk":
-        columns = {request: column.take(rows) for request, column in self.columns.items()}
+    def take(self, rows: Array) -> "Chunk":
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        apply = map_ordered if len(rows) > 50_000 else map
+        columns = dict(
+            zip(self.columns, list(apply(lambda c: c.take(rows), self.columns.values())))
+        )
         return Chunk(self.positions[rows], columns, self.row_label)
 
     def name_row(self, row: int) -> object:
@@ -133,9 +138,10 @@ class Table:
             self._typed[name, use] = column
         return self._typed[name, use]
 
-    def chunk(self, requests: Iterable[Request]) -> Chunk:
+    def chunk(self, requests: Sequence[Request]) -> Chunk:
         """All rows of some columns."""
-        columns = {request: self.column(*request) for request in requests}
+        apply = map_ordered if self.size > 100_000 else map
+        columns = dict(zip(requests, list(apply(lambda request: self.column(*request), requests))))
         return Chunk(np.arange(self.size), columns, self.row_label)
 
     def labels_at(self, name: str, positions: Array) -> Labels:
@@ -183,9 +189,13 @@ class Table:
         return replace(self, extra={**self.extra, name: column})
 
 
-def table_of_piece(piece: Piece, dialect: Dialect) -> Table:
+def table_of_piece(
+    piece: Piece, dialect: Dialect, known: Mapping[Request, Column] | None = None
+) -> Table:
     frame, index = piece.frame, piece.row_labels(piece.positions)
-    return Table(frame, list(frame.columns), piece.size, index=index, dialect=dialect)
+    table = Table(frame, list(frame.columns), piece.size, index=index, dialect=dialect)
+    table._typed.update(known or {})
+    return table
 
 
 def table_in_memory(data: Any) -> Table:
