@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import lark
@@ -238,7 +239,9 @@ class _Builder(lark.Transformer[Any, Any]):
 
 @functools.cache
 def _parser() -> lark.Lark:
-    return lark.Lark(_GRAMMAR, start="either", parser="lalr", transformer=_Builder())
+    # Building the tables takes a tenth of a short run. Lark rebuilds a cache that it cannot use.
+    cache = str(Path(__file__).with_name("__pycache__") / "grammar.lark")
+    return lark.Lark(_GRAMMAR, start="either", parser="lalr", transformer=_Builder(), cache=cache)
 
 
 def without_literals(text: str) -> str:

@@ -67,7 +67,8 @@ def fill_counts(
     size = out.shape[1]
     bound = np.uint64(size)
     biased = (_LOW + _ONE) % bound
-    counts = np.empty(size, np.uint8)
+    counts, words = np.empty(size, np.uint8), np.empty(totals.max() // 2 + 1, np.uint64)
+    picks = words.view(np.uint32)
     for b in range(len(replicates)):
         for i in range(size):
             counts[i] = 0
@@ -79,6 +80,18 @@ def fill_counts(
                 for part in range(5):
                     counts[(word >> np.uint64(12 * part)) & np.uint64(BLOCK - 1)] += 1
             left %= 5
+        # Nearly always no word is rejected, and loops without that test run in vector lanes.
+        at, lowest = state, np.uint32(_LOW)
+        for k in range((left + 1) // 2):
+            at += _GAMMA
+            words[k] = _mix(at)
+        for k in range(left + left % 2):
+            product = np.uint64(picks[k]) * bound
+            picks[k], lowest = product >> _HALF, min(lowest, np.uint32(product))
+        if lowest >= biased:
+            for k in range(left):
+                counts[picks[k]] += 1
+            left = 0
         while left > 0:
             state += _GAMMA
             word = _mix(state)

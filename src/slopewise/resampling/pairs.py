@@ -69,7 +69,7 @@ class Pairs:
         fewest = 64 if self.fit.n <= streams.BLOCK else 128
         by_rows = batch_size(
             min(self.fit.n, streams.BLOCK) + 4 * self._size,
-            200_000,
+            1_200_000,
             max(fewest, min(self._size, 256)),
         )
         return min(by_rows, batch_size(self._size, 4_000_000))

@@ -36,7 +36,7 @@ class NewErrors(ABC):
     @property
     def _at_once(self) -> int:
         fewest = 32 if self.fit.n <= streams.BLOCK else 64 if self.fit.n < 60_000 else 256
-        return batch_size(min(self.fit.n, streams.BLOCK), 300_000, fewest)
+        return batch_size(min(self.fit.n, streams.BLOCK), 800_000, fewest)
 
     def _weighted_sums(
         self, replicates: Array, weights: Callable[[Rows], Array], refit: Array | None = None
