@@ -217,7 +217,7 @@ def test_a_fit_reads_the_response_only_so_often(formula, options, passes, tmp_pa
 
     monkeypatch.setattr(ParquetFile, "piece", counted)
     model = sw.ols(formula, large.source("folder", "even", tmp_path, monkeypatch), **options)
-    model.tidy()
+    model.tidy(), model.glance()
     assert read.count(("part-10.parquet", True)) == passes
     if options == {"se": "HC1"}:
         model.with_se("HC2"), read.clear()

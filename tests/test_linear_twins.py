@@ -199,7 +199,13 @@ def test_sparse_rows_give_what_dense_ones_do(fit, formula, monkeypatch):
 
     def results():
         m = fit(formula, data, se="HC2", weights="w")
-        tables = m.tidy(), m.glance(), m.augment(), fit(formula, data, cluster="c").tidy()
+        tables = (
+            m.tidy(),
+            m.glance(),
+            m.augment(),
+            fit(formula, data, cluster="c").tidy(),
+            fit(formula, data, cluster="c", se="CR1").tidy(),
+        )
         if fit is sw.ols:
             tables += (m.bootstrap(reps=8, seed=1).tidy(),)
         return m.estimates.fit.is_sparse, [

@@ -218,10 +218,8 @@ def _plain_scores(fit: Fit) -> Array | None:
     count, name = fit.design.clusters, fit.design.specification.cluster
     way_out = "Use a column with fewer, larger groups."
     require_memory(2 * count * fit.rank, f"Summing over {count:,} clusters of {name}", way_out)
-    sums = fit.sums_by(
-        count, cluster_codes, lambda rows: [*(rows.z * rows.residual), rows.leverage]
-    )
-    return sums[:-1].T if sums[-1].max() < FULL_LEVERAGE else None
+    scores, leverage = fit.scores_by(count, cluster_codes)
+    return scores if leverage.max() < FULL_LEVERAGE else None
 
 
 def clustered(fit: Fit, name: str) -> Covariance:

@@ -1,9 +1,11 @@
 """Covariances for independent rows: classical, and HC0 to HC4 as in R's `sandwich::vcovHC`."""
 
+from typing import Any
+
 import numpy as np
 
 from slopewise.covariance.base import Borrowing, Covariance, FixedDf, unit_rows
-from slopewise.covariance.satterthwaite import Satterthwaite, bracket_sums
+from slopewise.covariance.satterthwaite import Satterthwaite, bracket_sums, overall_sums
 from slopewise.errors import Caution, rows_named
 from slopewise.fitting.fit import Fit
 from slopewise.fitting.rows import FULL_LEVERAGE, Rows
@@ -50,11 +52,12 @@ def heteroskedastic(fit: Fit, name: str) -> Covariance:
 
     prepared = fit.prepared(units) if name == "HC2" else None
 
-    def step(rows: Rows) -> tuple[Array, Array | float, list[int], list[Array]]:
+    def step(rows: Rows) -> tuple[Any, ...]:
         meat = rows.squares(rows.residual * np.sqrt(inflation(name, fit, rows)))
-        return meat, 0.0 if prepared is None else bracket_sums(rows, prepared), *exact_rows(rows)
+        sums = () if prepared is None else (bracket_sums(rows, prepared), overall_sums(fit, rows))
+        return meat, *exact_rows(rows), *sums
 
-    matrix, sums, full, full_rows = fit.fold(step)
+    matrix, full, full_rows, *sums = fit.fold(step)
     matrix = fit.whitened(matrix, both_sides=True)
     borrowing, notices = borrowing_for(fit, full, full_rows)
     matrix = matrix + borrowing.matrix(fit.dispersion)
@@ -62,6 +65,6 @@ def heteroskedastic(fit: Fit, name: str) -> Covariance:
         return Covariance(
             name, name, matrix, FixedDf(fit.reference_df), notices, borrowing=borrowing
         )
-    reference = Satterthwaite(fit, borrowing, (units, np.asarray(sums)))
+    reference = Satterthwaite(fit, borrowing, (units, sums[0]), sums[1])
     label = "HC2 with Bell-McCaffrey df"
     return Covariance(name, label, matrix, reference, notices, borrowing=borrowing)

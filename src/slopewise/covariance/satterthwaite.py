@@ -35,12 +35,17 @@ def bracket_sums(rows: Rows, prepared: Array) -> Array:
     fourth = rows.along(prepared)
     fourth *= fourth
     fourth *= fourth
-    return dots(_bracket_weights(rows), fourth)
+    return dots(rows.df_weights, fourth)
 
 
-def _bracket_weights(rows: Rows) -> Array:
-    slack = rows.slack
-    return np.array([slack < np.inf, rows.leverage / slack])
+def overall_sums(fit: Fit, rows: Rows) -> Array:
+    """The same for the test of all slopes, whose leverage is a row's less the intercept's."""
+    length = rows.leverage
+    if fit.design.formula.intercept:
+        length = length - fit.basis.whitening[0, 0] ** 2 * (
+            1.0 if rows.root is None else rows.root**2
+        )
+    return dots(rows.df_weights, length * length)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +53,7 @@ class Satterthwaite:
     fit: Fit
     borrowing: Borrowing
     known: tuple[Array, Array] | None = None  # directions whose `bracket_sums` are at hand
+    overall: Array | None = None  # `overall_sums`, if they are
 
     def df(self, directions: Array) -> Array:
         units = unit_rows(directions)
@@ -70,7 +76,7 @@ class Satterthwaite:
 
     def df_in_bulk(self) -> QuarticDf | None:
         def step(rows: Rows) -> tuple[Array, Array]:
-            products, (regular, lean) = distinct_products(rows.z), _bracket_weights(rows)
+            products, (regular, lean) = distinct_products(rows.z), rows.df_weights
             own = dots(products * (regular - lean**2), products)
             products *= rows.slack**-0.5
             return own, dots(products, products)
@@ -81,11 +87,14 @@ class Satterthwaite:
 
     def joint(self, sets: Sequence[Array]) -> list[tuple[float, float]]:
         """The same two sums, with a_i a_j read as the dot product of two rows' coordinates."""
+        slopes = np.eye(self.fit.rank)[self.fit.design.formula.intercept :]
+        if self.overall is not None and len(sets) == 1 and np.array_equal(sets[0], slopes):
+            return [self._joint(slopes, *self.overall)]
         prepared = list(map(self.fit.prepared, sets))
 
         def brackets(rows: Rows) -> Array:
             lengths = [column_dots(along, along) for along in map(rows.along, prepared)]
-            return dots(np.square(lengths), _bracket_weights(rows))
+            return dots(np.square(lengths), rows.df_weights)
 
         return [self._joint(d, *sums) for d, sums in zip(sets, self.fit.fold(brackets))]
 

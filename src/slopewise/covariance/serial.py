@@ -51,7 +51,7 @@ class Periods:
         return np.searchsorted(self.times, block[Role.TIME])
 
     def scores(self, fit: Fit) -> Array:
-        return fit.sums_by(len(self), self, lambda rows: rows.z * rows.residual)
+        return np.ascontiguousarray(fit.scores_by(len(self), self)[0].T)
 
 
 def _bartlett(scores: Array, lags: int) -> Array:

@@ -240,6 +240,16 @@ class Fit:
 
         return self.design.sums_by(count, codes, sums).T
 
+    def scores_by(self, count: int, codes: Callable[[Block], Array]) -> tuple[Array, Array]:
+        """For each code, the sums of its rows' scores and of their leverages."""
+
+        def sums(block: Block, local: Array) -> Array:
+            rows = self.rows_of(block)
+            return np.column_stack([rows.scores_by(local), np.bincount(local, rows.leverage)])
+
+        found = self.design.sums_by(count, codes, sums)
+        return self.whitened(found[:, :-1]), found[:, -1]
+
     def extremes(self) -> tuple[Largest, Largest]:
         """The rows with the largest residuals, and with the most leverage."""
 

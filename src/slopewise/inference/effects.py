@@ -13,7 +13,7 @@ from slopewise.design.blocks import Block, Role
 from slopewise.design.coding import Coding, Variable
 from slopewise.design.design import Design
 from slopewise.design.encoding import Encoding
-from slopewise.design.tallies import scrambled
+from slopewise.design.tallies import Tally, scrambled
 from slopewise.document.blocks import Bullets, Column, Document, Table
 from slopewise.document.charts import Chart, Intervals, Panel, Rule
 from slopewise.document.formats import level as level_text
@@ -48,7 +48,9 @@ def fixed(value: float) -> Setting:
 
 
 def _numeric_change(design: Design, request: Request, users: list[Variable]) -> Change:
-    seen = design.tally(request)
+    plain, seen = all(isinstance(v.node, Name) for v in users), Tally.of(design.head()[request], 0)
+    if not (plain and seen.has_between):  # only then do the first rows not say enough
+        seen = design.tally(request)
     low, high, spread = seen.low, seen.high, seen.sd
     if not seen.has_between:
         return Change(request, f"{high:g} vs {low:g}", fixed(low), fixed(high))
@@ -57,7 +59,7 @@ def _numeric_change(design: Design, request: Request, users: list[Variable]) -> 
         # Near zero the step shrinks, so that logs and roots stay defined.
         return lambda x: x + sign * 1e-4 * np.where(x == 0, spread, np.minimum(np.abs(x), spread))
 
-    if any(not isinstance(v.node, Name) for v in users):
+    if not plain:
         edge = design.take(np.array([seen.lowest_row]))
         nudged_edge = design.encoding.changed(edge, {request: nudged(-1)(edge[request])})
         if any(v.levels or not np.isfinite(nudged_edge[v.name]).all() for v in users):

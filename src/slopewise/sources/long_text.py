@@ -69,7 +69,7 @@ class _Reader:
                 content = stream.read(stretch.length)
             self.stamps.require_unchanged()
         name = f"'{self.path}'"
-        text = as_utf8(content, name) if content.strip() else b"\n"
+        text = as_utf8(content, name) if content and not content.isspace() else b"\n"
         ends = stretch.is_first, stretch.is_last
         return read_rows(text, name, self.heading, stretch.row, ends, content.endswith(b"\n"))
 

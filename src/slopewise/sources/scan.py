@@ -11,7 +11,7 @@ import polars as pl
 
 from slopewise.errors import SlopewiseError, Unreadable, quoted
 from slopewise.numerics.memory import require_memory
-from slopewise.numerics.parallel import merge_all
+from slopewise.numerics.parallel import map_ordered, merge_all
 from slopewise.sources.columns import AS_LABELS, Column, Dialect, Labels, Numbers, Place
 from slopewise.sources.conversion import Categories, Stored, in_proportion, numbers_like, typed
 from slopewise.sources.frames import common_type, stored
@@ -196,10 +196,12 @@ class Scan:
         return table_of_piece(piece, dialect, self._columns(piece))
 
     def _columns(self, piece: Piece) -> dict[Request, Column]:
-        return {
-            (name, use): rule(_cells(piece, key, name), _place(piece, name), piece.origin)
-            for (name, use), (key, rule) in self.rules.items()
-        }
+        def column(request: Request) -> Column:
+            (key, rule), name = self.rules[request], request[0]
+            return rule(_cells(piece, key, name), _place(piece, name), piece.origin)
+
+        is_text = piece.numbers is not None  # other columns need next to no work
+        return dict(zip(self.rules, list((map_ordered if is_text else map)(column, self.rules))))
 
     def _runs(self, piece: Piece) -> list[Piece]:
         if not isinstance(piece.frame, pl.DataFrame) or piece.numbers is not None:
