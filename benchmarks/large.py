@@ -53,6 +53,12 @@ def only_read(folder):
         pass
 
 
+def predict_to_file(folder):
+    found = sw.ols(FORMULA, folder, se="classical").predict(interval="mean")
+    found.sink_parquet(path := folder.with_name("predictions.parquet"))
+    path.unlink()
+
+
 JOBS = {
     "only reading the columns": only_read,
     "classical fit": lambda data: sw.ols(FORMULA, data, se="classical").tidy(),
@@ -60,6 +66,7 @@ JOBS = {
     "default fit, LazyFrame": lambda data: sw.ols(FORMULA, pl.scan_parquet(data)).tidy(),
     "1,000 clusters": lambda data: sw.ols(FORMULA, data, cluster="site").tidy(),
     "logistic fit": lambda data: sw.logit("won" + FORMULA[1:], data).tidy(),
+    "classical fit, predictions to a file": predict_to_file,
 }
 
 

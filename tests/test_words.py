@@ -219,3 +219,12 @@ def test_an_equation_breaks_between_terms(monkeypatch):
     lines = str(sw.ols("y ~ x * g + w", table())).split("\n\n")[1].splitlines()
     assert len(lines) > 2
     assert all(re.match(r"    [-+] [\d.]+ \w", line) and len(line) <= 40 for line in lines[1:])
+
+
+@pytest.mark.parametrize("response", ["y", "log(y)"])
+def test_a_narrow_interval_gets_the_figures_that_it_needs(response):
+    x = np.linspace(1, 9, 400)
+    data = {"x": x, "y": (np.exp if "log" in response else np.abs)(x / 8 + np.sin(99 * x) / 1e4)}
+    text = sw.ols(f"{response} ~ x", data).explain().sentences[0]
+    size, low, high = (float(n) for n in re.findall(r"\d+\.\d+", text))
+    assert low < size < high

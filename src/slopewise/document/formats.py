@@ -59,15 +59,19 @@ def level(share: float) -> str:
     return f"{100 * share:.10g}%"
 
 
+def figures_for(low: float, high: float, fewest: int = 3) -> int:
+    """Enough significant figures to tell two ends apart."""
+    if not 0 < high - low < math.inf:
+        return fewest
+    closeness = max(abs(low), abs(high)) / (high - low)
+    return min(max(fewest, math.ceil(math.log10(closeness)) + 1), 16)
+
+
 def interval(bounds: tuple[float, float]) -> str:
-    """Both ends, with enough figures to tell them apart."""
     low, high = map(float, bounds)
     if math.isnan(low) or math.isnan(high):
         return "n/a"
-    digits = 3
-    if 0 < high - low < math.inf:
-        closeness = max(abs(low), abs(high)) / (high - low)
-        digits = min(max(3, math.ceil(math.log10(closeness)) + 1), 16)
+    digits = figures_for(low, high)
     return f"{number(low, digits)} to {number(high, digits)}"
 
 

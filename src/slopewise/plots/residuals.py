@@ -16,9 +16,9 @@ from slopewise.numerics import Array
 from slopewise.numerics.distributions import normal_quantile, t_density
 from slopewise.numerics.factorisation import row_dots
 from slopewise.numerics.smoothing import smooth
-from slopewise.plots.shown import MOST_PANELS, Shown, scatter, windows
+from slopewise.plots.shown import MOST_PANELS, Shown, sample_words, scatter, windows
 
-_ENVELOPE_DRAWS = 199
+_ENVELOPE_DRAWS, _HISTOGRAM_ROWS, _QQ_ROWS, _LINEUP_ROWS = 199, 50_000, 2_000, 400
 _BINNED_ROWS = 100_000
 _MOST_JOINED = 300
 
@@ -156,7 +156,7 @@ def scale_location(estimates: Estimates) -> Chart:
 
 
 def _histogram_panel(fit: Fit) -> Panel:
-    residual = fit.sample(50_000).residual
+    residual = fit.sample(_HISTOGRAM_ROWS).residual
     bars, sd = histogram(residual, trim=0.001 * (len(residual) > 2_000)), residual.std() or 1.0
     x = np.linspace(bars.edges[0], bars.edges[-1], 150)
     curve = Line(x, t_density((x - residual.mean()) / sd, np.inf) / sd, "contrast", "normal")
@@ -167,7 +167,8 @@ def residual_histogram(estimates: Estimates) -> Chart:
     _continuous(estimates.fit)
     return Chart(
         [_histogram_panel(estimates.fit)],
-        "The residuals' distribution, with a normal curve of the same spread.",
+        "The residuals' distribution, with a normal curve of the same spread."
+        + sample_words(estimates.fit, _HISTOGRAM_ROWS),
     )
 
 
@@ -181,7 +182,7 @@ def _simulated_residuals(fit: Fit, rows: Rows, count: int, seed: int) -> Array:
 
 
 def _qq_panel(fit: Fit) -> Panel:
-    rows = fit.sample(2_000)
+    rows = fit.sample(_QQ_ROWS)
     observed, free = np.sort(_standardised(fit, rows)), rows.slack < np.inf
     simulated = _simulated_residuals(fit, rows, _ENVELOPE_DRAWS, 0)[:, free] / np.sqrt(
         rows.slack[free]
@@ -203,7 +204,7 @@ def _qq_panel(fit: Fit) -> Panel:
 
 def qq(estimates: Estimates) -> Chart:
     _continuous(estimates.fit)
-    sampled = " It shows a random 2,000 rows." * (estimates.fit.n > 2_000)
+    sampled = sample_words(estimates.fit, _QQ_ROWS)
     return Chart(
         [_qq_panel(estimates.fit)],
         f"Ordered residuals against normal ones, with a simulated envelope.{sampled}",
@@ -246,16 +247,20 @@ def overview(estimates: Estimates) -> Chart:
         "The residuals should stay level and even, look like the normal curve, and keep mostly "
         "inside the Q-Q envelope."
     )
-    return Chart(
-        [_fitted_panel(shown), _histogram_panel(fit), _qq_panel(fit)], shown.caption(caption)
+    caption = shown.caption(caption) + f" The Q-Q plot has a fixed random {_QQ_ROWS:,}" * (
+        fit.n > _QQ_ROWS
     )
+    caption += f", and the histogram {_HISTOGRAM_ROWS:,}" * (fit.n > _HISTOGRAM_ROWS) + "." * (
+        fit.n > _QQ_ROWS
+    )
+    return Chart([_fitted_panel(shown), _histogram_panel(fit), _qq_panel(fit)], caption)
 
 
 def lineup(estimates: Estimates, seed: int) -> tuple[Chart, int]:
     """The real residual plot among simulated ones (Buja and others, 2009), and its number."""
     fit = estimates.fit
     _continuous(fit)
-    rows, real = fit.sample(400), int(np.random.default_rng(seed).integers(20))
+    rows, real = fit.sample(_LINEUP_ROWS), int(np.random.default_rng(seed).integers(20))
     plots = _simulated_residuals(fit, rows, 20, seed)
     plots *= np.linalg.norm(rows.residual) / np.linalg.norm(plots, axis=1, keepdims=True)
     plots[real] = rows.residual
@@ -267,7 +272,8 @@ def lineup(estimates: Estimates, seed: int) -> tuple[Chart, int]:
     ]
     return Chart(
         panels,
-        "One plot is real and the rest are simulated. If you can spot it, something is amiss.",
+        "One plot is real and the rest are simulated. If you can spot it, something is amiss."
+        + sample_words(fit, _LINEUP_ROWS),
         5,
         True,
     ), real + 1

@@ -53,12 +53,13 @@ class _Wording:
             return np.power(self.scale.log_base or np.e, values).tolist()
 
     def _amounts(self, values: list[float]) -> list[str]:
-        if self.scale.log_base:
-            return [
-                f"{formats.number(100 * (factor - 1), 3 if abs(factor - 1) >= 0.1 else 2)}%"
-                for factor in self._factors(values)
-            ]
-        return [self.namer.amount(self.scale.name, formats.number(value)) for value in values]
+        """An estimate and its two bounds."""
+        if not self.scale.log_base:
+            digits = formats.figures_for(values[1], values[2])
+            return [self.namer.amount(self.scale.name, formats.number(v, digits)) for v in values]
+        _, low, high = percents = [100 * (factor - 1) for factor in self._factors(values)]
+        digits = formats.figures_for(low, high, 2)
+        return [f"{formats.number(v, max(digits, 2 + (abs(v) >= 10)))}%" for v in percents]
 
     def clause(self, estimate: float, low: float, high: float, verb: str) -> str:
         interval = f"{formats.level(self.estimates.level)} interval"
@@ -66,7 +67,9 @@ class _Wording:
         if self.estimates.fit.traits.target == "probability":
             ratio, *ends = self._factors([estimate, low, high])
             size, bounds = (
-                formats.number(ratio, 3 + (0 < abs(ratio - 1) < 0.05)),
+                formats.number(
+                    ratio, formats.figures_for(ends[0], ends[1], 3 + (0 < abs(ratio - 1) < 0.05))
+                ),
                 formats.interval((ends[0], ends[1])),
             )
             if clear:

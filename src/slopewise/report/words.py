@@ -117,11 +117,9 @@ def intercept_sentences(estimates: Estimates, namer: Namer) -> list[str]:
     where = f"Where {listing(settings, most=5)}, the" if settings else "The"
     outcome = fit.estimator.outcome(design, namer.label(scale.name))
     outcome = f"geometric {outcome}" if scale.log_base and fit.traits.target == "mean" else outcome
-    amount = (
-        formats.number(value)
-        if fit.traits.target == "probability"
-        else namer.amount(scale.name, formats.number(value))
-    )
+    amount = formats.number(value, formats.figures_for(low, high))
+    if fit.traits.target != "probability":
+        amount = namer.amount(scale.name, amount)
     return [
         f"{where} {outcome} is {amount} ({formats.level(estimates.level)} interval "
         f"{formats.interval((low, high))})."

@@ -95,7 +95,10 @@ class Inference(Result):
     def _cause(self, k: int) -> str:
         fit = self.estimates.fit
         if tied := dependence(fit.design.specification):
-            return "dependence within clusters" if tied == "cluster" else "dependence over time"
+            return (
+                f"dependence {'within clusters' if tied == 'cluster' else 'over time'}, or "
+                "unequal spread"
+            )
         if robust_estimates(self.estimates).coefficients.df[k] < min(10, fit.n / 5):
             return "that a few rows carry most of the information"
         if self._spread_differs("robust")[k]:
@@ -311,6 +314,8 @@ def side_by_side(estimates: Estimates, reps: int | None, seed: Any) -> Inference
     }
     notices, resampled = list[str](), None
     cost = fit.n * fit.traits.refit_cost
+    if fit.traits.projects and fit.design.clusters:  # that bootstrap needs only each cluster's sums
+        cost = min(cost, fit.design.clusters * fit.rank)
     drawn = reps or affordable_reps(cost * (fit.rank**2 + 100), 1.2e11)
     if drawn:
         with _unless_too_large(notices):
