@@ -162,7 +162,7 @@ def passes(folder, rows):
         "default fit": (None, lambda _: plain().tidy()),
         "fit with 1,000 clusters": (None, lambda _: clustered().tidy()),
         "logistic fit": (None, lambda _: sw.logit("won" + FORMULA[1:], data).tidy()),
-        "then `glance`, or a joint `test`": (plain, lambda m: m.glance()),
+        "`glance`": (plain, lambda m: m.glance()),
         "`anova`": (plain, lambda m: m.anova()),
         "`effects`": (plain, lambda m: m.effects()),
         "pairs `bootstrap`, 999, with t intervals": (plain, lambda m: m.bootstrap(reps=999).tidy()),
