@@ -139,12 +139,14 @@ def test_threads_get_equal_results_and_global_state_is_left_alone():
     assert state() == before
 
 
-def test_pandas_and_arrow_are_not_needed(tmp_path):
+def test_pandas_arrow_and_dask_are_not_needed(tmp_path):
     script = (
-        "import sys; sys.modules.update(pandas=None, pyarrow=None); import slopewise as sw;"
+        "import sys; sys.modules.update(pandas=None, pyarrow=None, dask=None);"
+        "import slopewise as sw;"
         "m = sw.ols('food ~ income', sw.datasets.path('engel')); str(m);"
         "assert not {'numba', 'matplotlib', 'scipy.stats'} & set(sys.modules);"
-        "m.report('r.html', reps=99)"
+        "m.report('r.html', reps=99); sw.datasets.penguins().write_parquet('p.parquet');"
+        "sw.ols('body_mass_g ~ sex', sw.read('p.parquet', stream=True)).augment().collect()"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert (tmp_path / "r.html").exists()
