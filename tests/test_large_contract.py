@@ -9,6 +9,7 @@ import pytest
 
 import slopewise as sw
 from slopewise.design.design import Design
+from slopewise.plots import relations
 
 KINDS = ["file", "folder", "glob", "csv", "zipped", "lazy", "dask"]
 CASES = [(kind, "ragged") for kind in KINDS] + [(kind, "even") for kind in ("folder", "dask")]
@@ -87,6 +88,9 @@ def test_samples_are_the_same_and_are_named(in_pieces):
     assert "fixed random sample of 20,000 rows" in " ".join(str(streamed.check()).split())
     for chart in (streamed.check(), streamed.influence(), streamed.variance_function()):
         assert "fixed random" in chart.chart().caption
+    assert "fixed random sample of 20,000" in " ".join(str(streamed.influence()).split())
+    assert sum("fixed random" in notice for notice in streamed.boxcox().notices) == 2
+    assert "fixed random 20,000" in relations.coefficients(streamed.estimates).caption
     assert "fixed random sample" in " ".join(sw.ols("log(y) ~ x", data).effects().notices)
     weak = data.with_columns(a=pl.col("y").sin(), b=pl.Series(random.normal(size=len(x))))
     found, expected = (

@@ -1,6 +1,7 @@
 """Odd and broken tables in pieces give the right answer or one clear error."""
 
 import gzip
+import io
 import itertools
 import os
 import pickle
@@ -455,3 +456,15 @@ def test_parquet_keeps_the_order_of_a_pandas_categorical(stream, tmp_path):
     data.to_parquet(tmp_path / "t.parquet", row_group_size=100)
     found, _ = assert_fits_as(sw.read(tmp_path / "t.parquet", stream=stream), data)
     assert list(found.params)[2:] == ["g[T.b-late]", "g[T.a]"]
+
+
+@pytest.mark.parametrize("kind", ["folder", "csv", "lazy", "dask"])
+@pytest.mark.parametrize("watched", [True, False])
+def test_a_long_pass_shows_a_bar_only_on_a_terminal(kind, watched, tmp_path, monkeypatch):
+    screen = io.StringIO()
+    screen.isatty = lambda: watched
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("sys.stderr", screen)
+    monkeypatch.setattr("slopewise.numerics.progress._QUIET_SECONDS", -1)
+    sw.ols("y ~ z", large.source(kind, "even", tmp_path, monkeypatch), se="classical")
+    assert ("Reading rows" in screen.getvalue()) == watched

@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from slopewise.covariance.choice import choose_se, covariance_of, ignored_dependence
-from slopewise.design.build import build_design
 from slopewise.design.design import Design, Specification
 from slopewise.document import files
 from slopewise.document.blocks import Document
 from slopewise.errors import SlopewiseError, counted, listing, proportion, warn_about
 from slopewise.fitting.fit import Estimator, Fit
-from slopewise.fitting.logistic import with_event
+from slopewise.fitting.refit import refit
 from slopewise.inference.estimates import Estimates
 from slopewise.inference.hypotheses import HypothesisTest, linear_test, loose
 from slopewise.inference.overview import glance
@@ -156,7 +155,6 @@ class Model(Printable):
 
     def odds_ratios(self, *, interval: str | None = None) -> Any:
         """For `logit`, each coefficient and its interval as a ratio of odds."""
-
         if self._fit.traits.has_errors:
             raise SlopewiseError(
                 "Odds ratios are for a yes/no response, fitted with sw.logit. Use effects()."
@@ -177,10 +175,7 @@ class Model(Printable):
         return model
 
     def _refitted(self, specification: Specification, table: Table) -> "Model":
-        fit, design = self._fit, build_design(specification, table)
-        if not fit.traits.has_errors:
-            design = with_event(design, fit.design.response.levels[1])
-        model = Model(self.estimates.refitted(fit.estimator.solve(design)))
+        model = Model(self.estimates.refitted(refit(self._fit, specification, table)))
         warn_about(notice for notice in model._notices if notice not in self._notices)
         return model
 

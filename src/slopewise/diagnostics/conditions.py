@@ -198,5 +198,5 @@ def check(estimates: Estimates, study: Study) -> Checks:
         estimates,
         [found[c] for c in CONDITIONS],
         influence,
-        tuple(sampled * (rows.block.size < fit.n)),
+        (*sampled * (rows.block.size < fit.n), *influence.notices),
     )

@@ -10,7 +10,7 @@ import numpy as np
 from slopewise.design.naming import row_names
 from slopewise.design.tallies import Largest
 from slopewise.diagnostics.flips import Flip, find_flips, flip_limit
-from slopewise.diagnostics.masking import outlying_group
+from slopewise.diagnostics.masking import CLOUD_ROWS, outlying_group
 from slopewise.diagnostics.measures import (
     MOST_STANDOUTS,
     Standouts,
@@ -87,6 +87,14 @@ class Influence(Result):
     @property
     def library(self) -> Library:
         return self.estimates.library
+
+    @property
+    def notices(self) -> tuple[str, ...]:  # type: ignore[override]
+        sampled = (
+            "Every row was measured. Groups of outliers were judged against a fit to a fixed "
+            f"random sample of {CLOUD_ROWS:,} rows."
+        )
+        return (sampled,) * (self.fit.traits.has_errors and self.fit.n > CLOUD_ROWS)
 
     def _at(self, rows: Array) -> Rows:
         return self.fit.rows_of(self.fit.design.take(rows))
@@ -279,7 +287,7 @@ class Influence(Result):
             blocks += [Paragraph(self.group.sentence()), self.group.table(8)]
         return Document(
             f"Influential rows: {self.fit.design.formula}",
-            [*blocks, Bullets(self.flip_sentences())],
+            [*blocks, Bullets([*self.flip_sentences(), *self.notices])],
         )
 
     def chart(self) -> Chart:

@@ -15,6 +15,7 @@ from slopewise.numerics.distributions import normal_quantile, t_critical
 from slopewise.numerics.factorisation import column_dots
 from slopewise.numerics.parallel import add
 
+CLOUD_ROWS = 20_000
 _KEPT_SHARE = 0.75
 _LARGEST_GROUP = 1_000_000  # more are a second population, which the errors' shape shows
 _SEARCH_ROWS, _STARTS = 1_500, 24
@@ -76,7 +77,7 @@ def outlying_group(fit: Fit) -> tuple[Array, bool]:
         return np.zeros(0, int), False
     search = fit.sample(max(_SEARCH_ROWS, 20 * fit.rank))
     move = _trimmed(search.z, search.residual)
-    rows = fit.sample(20_000)
+    rows = fit.sample(CLOUD_ROWS)
     z, residual = rows.z, rows.residual
     left = np.abs(residual - move @ z)
     inside = left <= max(

@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from slopewise.design.build import build_design
 from slopewise.diagnostics.conditions import Checks, check
 from slopewise.diagnostics.findings import Study
 from slopewise.diagnostics.linearity import swapped
 from slopewise.errors import attempt
-from slopewise.fitting.fit import Fit
-from slopewise.fitting.logistic import with_event
+from slopewise.fitting.refit import refit
 from slopewise.formula.syntax import parse_expression
 from slopewise.formula.terms import parse_formula
 from slopewise.selection.boxcox import BoxCox, boxcox, original_scale_r_squared
@@ -32,15 +30,6 @@ def _attempt(what: str, checks: Checks) -> Attempt:
         else 1 - fit.deviance / fit.null_deviance
     )
     return Attempt(what, str(fit.design.formula), share, checks)
-
-
-def _refit(fit: Fit, formula: str) -> Fit:
-    design = build_design(
-        replace(fit.design.specification, formula=parse_formula(formula)), fit.design.table
-    )
-    if not fit.traits.has_errors:
-        design = with_event(design, fit.design.response.levels[1])
-    return fit.estimator.solve(design)
 
 
 def _with_powers(found: BoxCox) -> str:
@@ -82,7 +71,8 @@ def try_remedies(checks: Checks, study: Study) -> list[Attempt]:
     attempts = []
     for what, formula in formulas.items():
         with attempt():
-            attempts.append(_attempt(what, check(estimates.refitted(_refit(fit, formula)), study)))
+            other = refit(fit, replace(fit.design.specification, formula=parse_formula(formula)))
+            attempts.append(_attempt(what, check(estimates.refitted(other), study)))
     current = _attempt("As fitted", checks)
     attempts = [one for one in attempts if _helps(one, current)]
     return [current, *attempts] if attempts else []

@@ -19,7 +19,7 @@ from slopewise.plots.residuals import prior_weights
 from slopewise.plots.shown import MOST_PANELS, Shown, as_axis, scatter, windows
 from slopewise.sources.table import Request
 
-_MOST_LINES = 6
+_MOST_LINES, _SPREAD_ROWS = 6, 20_000
 
 
 def _observed(shown: Shown, x: Array, own: Array, colour: int | str) -> Points:
@@ -259,7 +259,7 @@ def coefficients(estimates: Estimates, shown: Sequence[int] | Array | None = Non
     """Scaled by each column's spread, so that terms in different units can share an axis."""
     fit = estimates.fit
     columns = np.asarray(fit.slopes[:40] if shown is None else shown)
-    x = fit.design.matrix(fit.sample(20_000).block)[columns]
+    x = fit.design.matrix(fit.design.sample(_SPREAD_ROWS))[columns]
     indicator = np.isin(x, (-1, 0, 1)).all(axis=1)
     step, found = np.where(indicator, 1.0, 2 * x.std(axis=1)), estimates.coefficients.take(columns)
     ranges = Intervals(
@@ -277,5 +277,5 @@ def coefficients(estimates: Estimates, shown: Sequence[int] | Array | None = Non
     caption = (
         f"Coefficients and {formats.level(estimates.level)} intervals: for a level, against its "
         "reference; for a number, across two of its standard deviations."
-    )
+    ) + f" Those are from a fixed random {_SPREAD_ROWS:,} rows." * (fit.n > _SPREAD_ROWS)
     return Chart([panel], caption)

@@ -6,23 +6,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from slopewise.design.blocks import Block, Role
-from slopewise.design.build import build_design
 from slopewise.design.tallies import Tally
 from slopewise.document import formats
 from slopewise.document.blocks import Bullets, Code, Column, Document, Paragraph, Table
 from slopewise.document.charts import Chart, Line, Mark, Panel, Rule
 from slopewise.errors import SlopewiseError, attempt, choose
 from slopewise.fitting.fit import Fit
+from slopewise.fitting.refit import refit
 from slopewise.fitting.rows import Rows
 from slopewise.formula.syntax import Call, Constant, Name, Node
-from slopewise.inference.response_mean import ResponseMean
+from slopewise.inference.response_mean import SMEARED_ROWS, ResponseMean
 from slopewise.inference.scales import response_scale
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import chi2_critical
 from slopewise.numerics.factorisation import dots, row_dots
 from slopewise.numerics.powers import box_cox, yeo_johnson
 from slopewise.result import Result
-from slopewise.selection.predictor_powers import predictor_powers
+from slopewise.selection.predictor_powers import POWER_ROWS, predictor_powers
 from slopewise.sources.frames import Library, Records
 
 _INTERPRETABLE = (-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0)
@@ -258,9 +258,16 @@ def boxcox(fit: Fit, level: float, family: str | None = None) -> BoxCox:
             "The rounded power lies just outside the interval, and is easier to interpret."
         )
     formula = replace(fit.design.formula, response=_powered(scale.original, rounded, family))
-    after = fit.estimator.solve(
-        build_design(replace(fit.design.specification, formula=formula), fit.design.table)
-    )
+    after = refit(fit, replace(fit.design.specification, formula=formula))
+    if fit.n > POWER_ROWS:
+        notices.append(
+            f"Powers of the predictors were judged on a fixed random sample of {POWER_ROWS:,} rows."
+        )
+    if fit.n > SMEARED_ROWS and (scale.inverse or rounded != 1):
+        notices.append(
+            f"R-squared for a transform smears the residuals of a fixed random {SMEARED_ROWS:,} "
+            "rows."
+        )
     return BoxCox(
         power,
         low,

@@ -9,6 +9,7 @@ from slopewise.formula.syntax import Name, Node, parse_expression
 from slopewise.numerics.factorisation import row_dots
 from slopewise.numerics.powers import box_cox
 
+POWER_ROWS = 20_000
 _PREDICTOR_POWERS = {-1.0: "I(1 / {})", 0.0: "log({})", 0.5: "sqrt({})", 2.0: "I({}^2)"}
 
 
@@ -19,7 +20,7 @@ def predictor_powers(fit: Fit, enough: Mapping[str, float] | None = None) -> dic
     """
     design = fit.design
     found: dict[Node, Node] = {}
-    rows = fit.sample(20_000)
+    rows = fit.sample(POWER_ROWS)
     z, size = fit.span(rows), rows.block.size
     for term in design.formula.terms:
         (node, *others), column = term.variables, design.coding.spans[term].start
