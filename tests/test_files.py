@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import itertools
 import sys
 import time
 
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 import slopewise as sw
 from slopewise.design.build import design_of
 from slopewise.errors import Caution
-from slopewise.sources import files
+from slopewise.sources import cells, files
 from slopewise.sources.columns import Labels, date_text
 
 FORMULA = "y ~ x + g"
@@ -370,6 +371,67 @@ def test_paths_that_cannot_be_read(save, tmp_path):
     ]:
         with pytest.raises(sw.SlopewiseError, match=message):
             sw.ols(FORMULA, path)
+
+
+ODD_CELLS = ["", "NA", " 7", "7 ", '"8"', "007", "+3", "1.234", "1e3", "nan", "inf", "0x10", "1_0"]
+ODD_CELLS += ["2.5", "12%", "é", '5" pipe', '"a\nb"', '"a""b"', "9" * 20, "2024-01-31", "1d3", "-"]
+ODD_ROWS = [
+    "",
+    "#",
+    "# note",
+    "---",
+    "a|b|c|d",
+    "Total|1|2|x",
+    "1|2",
+    "1|2|3|4|5",
+    "|||",
+    "kg|m|s|",
+]
+
+
+def everything_read(path):
+    """Each column in each use, with its notices, or else the error."""
+    try:
+        table = files.open_table(path, ["a", "b"])
+    except sw.SlopewiseError as error:
+        return str(error)
+    found = [table.index.tolist(), table.notices]
+    for name, use in itertools.product("abcd", ["natural", "numbers", "labels"]):
+        try:
+            found.append((values(table, name, use), table.column(name, use).notices))
+        except sw.SlopewiseError as error:
+            found.append(str(error))
+    return found
+
+
+@given(
+    odd_cells=st.lists(
+        st.tuples(st.integers(0, 29), st.integers(0, 3), st.sampled_from(ODD_CELLS))
+    ),
+    odd_rows=st.lists(st.tuples(st.integers(0, 30), st.sampled_from(ODD_ROWS)), max_size=2),
+    total=st.booleans(),
+    separator=st.sampled_from(",;\t"),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    stretch=st.integers(80, 400),
+)
+def test_long_files_read_as_short_ones_do(
+    tmp_path_factory, odd_cells, odd_rows, total, separator, ending, stretch
+):
+    """Long files are parsed in stretches, and plain numbers without becoming text first."""
+    rows = [[str(k * k), f"{k / 8}", f"{1 + k / 1000:.3f}", "uvw"[k % 3]] for k in range(30)]
+    rows += [["8555", "54.375", "", ""]] * total
+    for row, column, cell in odd_cells[:3]:
+        rows[row][column] = cell
+    lines = ["|".join(row) for row in rows]
+    for row, line in odd_rows:
+        lines.insert(row, line)
+    path = tmp_path_factory.mktemp("long") / "data.csv"
+    path.write_bytes(ending.join(["a|b|c|d", *lines, ""]).replace("|", separator).encode())
+    expected = everything_read(path)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(files, "STRETCH_BYTES", stretch)
+        patch.setattr(cells, "JUDGED_BYTES", 50)
+        assert everything_read(path) == expected
 
 
 def test_limits_are_refused_quickly(save, monkeypatch):

@@ -1,6 +1,7 @@
 """From stored values to a typed column. Every cell counts: nothing is decided from a sample."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -23,7 +24,12 @@ from slopewise.sources.columns import (
     number_text,
 )
 from slopewise.sources.dates import from_temporal, read_dates, sheet_times
-from slopewise.sources.numerals import plain_numbers, read_numbers
+from slopewise.sources.numerals import (
+    POINT_MAY_GROUP,
+    plain_numbers,
+    plain_with_commas,
+    read_numbers,
+)
 from slopewise.sources.words import factorise, read_labels
 
 MISSING_NUMBERS = (
@@ -60,10 +66,27 @@ class SheetCells:
         return shifted.zip_with(self.numbers.is_not_null() & shifted.is_not_null(), self.text)
 
 
-Stored = Array | pl.Series | Categories | SheetCells
+@dataclass(frozen=True)
+class ParsedCells:
+    """A text file's column that was parsed as numbers, with null for any other cell."""
+
+    numbers: pl.Series
+    read_text: Callable[[], pl.Series]
+    keep: pl.Series | None = None
+
+    def filter(self, keep: pl.Series) -> "ParsedCells":
+        return ParsedCells(self.numbers.filter(keep), self.read_text, keep)
+
+    def text(self) -> pl.Series:
+        return self.read_text() if self.keep is None else self.read_text().filter(self.keep)
+
+
+Stored = Array | pl.Series | Categories | SheetCells | ParsedCells
 
 
 def typed(stored: Stored, use: Use, place: Place, dialect: Dialect) -> Column:
+    if isinstance(stored, ParsedCells):
+        stored = stored.text() if use in AS_LABELS or stored.numbers.has_nulls() else stored.numbers
     if isinstance(stored, SheetCells):
         return _from_sheet(stored, use, place, dialect)
     if isinstance(stored, Categories) and use == "numbers":
@@ -268,6 +291,8 @@ def _numbers_kept_as_text(cells: pl.Series, column: Numbers, place: Place) -> Co
 
 def _measurements(cells: pl.Series, use: Use, place: Place, dialect: Dialect) -> Numbers | None:
     """The cells as numbers or dates, or None if they are words."""
+    if len(cells) > 10_000 and (with_commas := plain_with_commas(cells, place, dialect)):
+        return with_commas
     plain, absent = plain_numbers(cells), list[str]()
     if plain.null_count() > cells.null_count():
         odd = cells.filter(plain.is_null() | plain.is_nan()).drop_nulls().unique()
@@ -300,6 +325,6 @@ def _could_group_with_points(cells: pl.Series) -> bool:
     """Whether every cell with a point looks like 1.234. One that does not settles it."""
     for part in (cells.head(100), cells):
         pointed = part.filter(part.str.contains(".", literal=True))
-        if not pointed.str.contains(r"^[-+]?[1-9]\d{0,2}\.\d{3}$").all():
+        if not pointed.str.contains(POINT_MAY_GROUP).all():
             return False
     return len(pointed) > 0

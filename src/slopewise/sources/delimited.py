@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import io
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -12,38 +13,36 @@ import polars as pl
 
 from slopewise.errors import Caution, SlopewiseError, Unreadable, quoted, rows_named
 from slopewise.numerics import Array
-from slopewise.sources.grids import MAX_FILE_COLUMNS, infer_decimal, table_from_grid
+from slopewise.sources.cells import Parser, TextGrid
+from slopewise.sources.conversion import ParsedCells
+from slopewise.sources.grids import DECIMAL_ROWS, MAX_FILE_COLUMNS, infer_decimal, table_from_grid
 from slopewise.sources.layout import HEADER_SEARCH_ROWS, data_rows, header_score, heading_key
 from slopewise.sources.table import Table
 
 _SEPARATORS = ["\t", ";", ",", "|", " "]  # in order of preference
-_SPARE = 2  # columns that catch the cells of rows that are too long
 _TYPED_BY_HAND = 100  # rows; in a longer file, one unfinished last row means that it was cut off
 # One row, in which a quoted heading may span lines.
 _RECORD = re.compile(rb'((?:(?<![^\t;,| \r\n])"(?:[^"]|""){0,500}+"(?![^\t;,| \n])|[^\n])*+)\n')
 
 
 def as_utf8(content: bytes, name: str) -> bytes:
+    """Whole lines, each ending in a line feed."""
     matches = charset_normalizer.from_bytes(
         content,
-        cp_isolation=["utf_8", "utf_16", "cp1252"],
+        cp_isolation=["ascii", "utf_8", "utf_16", "cp1252"],
         threshold=1.0,
         preemptive_behaviour=False,
     )
     # The library ranks by looks, and can prefer garbled text. Chance rarely makes valid UTF-8.
     match = min(matches, key=lambda m: "utf_8" not in m.could_be_from_charset, default=None)
-    text = b"" if match is None else content if match.encoding == "utf_8" else match.output()
-    if match is None or b"\0" in text:
+    if match is None or "\0" in (text := str(match)):
         raise SlopewiseError(
             f"Cannot read {name}: it has NUL or other bytes that are not text. "
             "Save it as CSV in UTF-8, or give a workbook or Parquet file its own extension."
         )
-    text = text.removeprefix(b"\xef\xbb\xbf").removesuffix(b"\x1a")
-    if not text or text.isspace():
-        raise SlopewiseError(f"There is nothing in {name}. It needs a header row and data.")
-    if b"\r" in text:
-        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return text if text.endswith(b"\n") else text + b"\n"
+    text = text.removeprefix("\ufeff").removesuffix("\x1a")
+    text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
+    return (text if text.endswith("\n") else text + "\n").encode()
 
 
 @functools.lru_cache(maxsize=64)
@@ -79,8 +78,13 @@ class Heading:
     separator: str
     cells: list[str]
 
+    def parser(self, name: str) -> Parser:
+        return Parser(self.separator, len(self.cells), name)
+
     @classmethod
     def of(cls, text: bytes, name: str, wanted: Collection[str]) -> "Heading":
+        if text.isspace():
+            raise SlopewiseError(f"There is nothing in {name}. It needs a header row and data.")
         best, found = (-1, -1), cls(1, 0, ",", [""])
         for number, (line, end) in enumerate(_first_rows(text), 1):
             try:
@@ -98,51 +102,13 @@ class Heading:
         return found
 
 
-def _regular(body: bytes, separator: str, name: str, first_row: int) -> bytes:
-    """Rewrite what Polars would misread: aligned columns, padded quotes, and a 5" pipe."""
-    mark = re.escape(separator)
-    if separator != " ":
-        well_quoted = rf'\A(?:(?:(?:"[^"]*")+|[^"{mark}\n]*)[{mark}\n])*\z'
-        if b'"' not in body or pl.Series([body]).cast(pl.String).str.contains(well_quoted).item():
-            return body
-    text = body.decode()
-    pad = "" if separator == " " else " *+"
-    cell = rf'{pad}((?:"[^"]*+")++){pad}(?=[{mark}\n])|[^{mark}\n]+'
-    if separator == " ":
-        text = re.sub(r'("[^"\n]*")| +', lambda m: m[1] or " ", text)
-        text = text.replace(" \n", "\n").replace("\n ", "\n").removeprefix(" ")
-
-    def requoted(match: re.Match[str]) -> str:
-        if match[1] or '"' not in match[0]:
-            return match[1] or match[0]
-        if match[0].lstrip().startswith('"') and match[0].count('"') % 2:
-            row = first_row + text.count("\n", 0, match.start())
-            raise SlopewiseError(
-                f"A quotation mark is not closed in row {row} of {name}, at {quoted(match[0])}. "
-                'Put quotes around the whole cell, and write "" for a mark inside it.'
-            )
-        return '"' + match[0].replace('"', '""') + '"'
-
-    return (re.sub(cell, requoted, text) if '"' in text else text).encode()
-
-
-def _parse(body: bytes, separator: str, width: int, name: str) -> pl.DataFrame:
-    # Every row is filled out to the header's width, so memory could outgrow the file by far.
-    if width > 20 and width * body.count(b"\n") > 20 * len(body) + 10_000_000:
-        raise SlopewiseError(
-            f"Most rows of {name} have far fewer cells than the header's {width:,}. "
-            "Remove the empty rows and columns."
-        )
-    return pl.read_csv(body, separator=separator, infer_schema=False, truncate_ragged_lines=True)
-
-
-def _has_row_names(grid: pl.DataFrame, body: bytes, separator: str, width: int) -> bool:
+def _has_row_names(grid: TextGrid, width: int) -> bool:
     """R's write.table starts each row with a name, and gives those no heading."""
-    if grid.to_series(width).null_count() == grid.height:
+    if not (extra := grid.cells.to_series(width)).count():
         return False
-    rows = grid.filter(grid.to_series(0).is_not_null())
-    names = rows.to_series(0)
-    if rows.to_series(width).has_nulls() or names.n_unique() < len(names):
+    names, body, separator = grid.text(0), grid.bodies[0], grid.parser.separator
+    extra, names = extra.filter(names.is_not_null()), names.drop_nulls()
+    if extra.has_nulls() or names.n_unique() < len(names):
         return False
     start = body.index(b"\n") + 1
     first_row = body[start : body.find(b"\n", start)]
@@ -153,71 +119,82 @@ def _has_row_names(grid: pl.DataFrame, body: bytes, separator: str, width: int) 
     return separator != "," and (counted or worded)
 
 
-def _cell_counts(body: bytes, separator: str) -> pl.Series:
-    bare = pl.Series([body[:-1]]).cast(pl.String).str.replace_all('"[^"]*"', "")
-    return bare.str.split("\n")[0][1:].str.count_matches(separator, literal=True) + 1
+def read_delimited(stretches: Iterator[bytes], name: str, wanted: Collection[str]) -> Table:
+    """The file comes in `stretches` of whole lines, of which the first holds the header."""
+    last = next(stretches, b"")
+    top = as_utf8(last, name)
+    heading = Heading.of(top, name, wanted)
+
+    def texts() -> Iterator[bytes]:
+        nonlocal last
+        yield top[heading.end :]
+        for last in stretches:
+            yield as_utf8(last, name)
+
+    grid = heading.parser(name).grid(texts(), heading.row, numbers=True)
+    closed = b"\n" in last[-2:] or b"\r" in last[-2:]
+    return table_of(grid, heading.cells, heading.row, (True, True), closed)
 
 
-def read_delimited(content: bytes, name: str, wanted: Collection[str]) -> Table:
-    text = as_utf8(content, name)
-    heading = Heading.of(text, name, wanted)
-    closed = b"\n" in content[-2:] or b"\r" in content[-2:]
-    return read_rows(
-        memoryview(text)[heading.end :], name, heading, heading.row, (True, True), closed
+def _short_rows(short: list[int], named: int, grid: TextGrid, cut_off: bool) -> Caution:
+    name = grid.parser.name
+    if cut_off:
+        raise Unreadable(
+            f"The last row of {name}, row {short[0]}, stops after fewer cells than the "
+            f"header's {named}. Check that the file is whole, or remove that row."
+        )
+    if grid.parser.separator == " ":
+        raise SlopewiseError(
+            f"Row {short[0]} of {name} has fewer cells than the header's {named}, and spaces "
+            "do not show which is missing. Write NA for it, and quote names that have spaces."
+        )
+    return Caution(
+        f"There are fewer cells than headings in {rows_named(short)}. "
+        "The last columns were taken to be the empty ones."
     )
 
 
-def read_rows(
-    text: bytes | memoryview,
-    name: str,
-    heading: Heading,
-    number: int,
-    ends: tuple[bool, bool],
-    closed: bool,
+def table_of(
+    grid: TextGrid, header: list[str], number: int, ends: tuple[bool, bool], closed: bool
 ) -> Table:
     """The rows after row `number`. `ends` says if they are the first, and if the last."""
-    separator, header = heading.separator, heading.cells
-    # Numbers stand in for the headings, which may be empty or repeated.
-    numbered = separator.join(map(str, range(len(header) + _SPARE))).encode() + b"\n"
-    body = _regular(numbered + text, separator, name, number)
-    grid, notices = _parse(body, separator, len(header), name), list[str]()
-    if ends[0] and _has_row_names(grid, body, separator, len(header)):
+    separator, notices = grid.parser.separator, list[str]()
+    if ends[0] and _has_row_names(grid, len(header)):
         header = ["", *header]
         notices.append(
             Caution("Each row has one cell more than the header: the first was taken for its name.")
         )
-    width, numbers = len(header), np.arange(grid.height) + number + 1
-    spare, grid = grid[:, width:], grid[:, :width]
+    width, numbers = len(header), np.arange(number + 1, number + 1 + grid.cells.height)
+    columns = grid.cells.get_columns()
+    grid = replace(grid, cells=pl.DataFrame(columns[:width]))
     keep, skipped = data_rows(grid, header, numbers, *ends)
-    for column in spare:
-        if column.count() and len(long := numbers[keep & _filled(column)]):
+    for spare in columns[width:]:
+        if spare.count() and len(long := numbers[keep & _filled(spare)]):
             raise SlopewiseError(
-                f"Row {long[0]} of {name} has more cells than the header's {width}. Put quotes "
-                f"around values that contain {quoted(separator)}, or name every column."
+                f"Row {long[0]} of {grid.parser.name} has more cells than the header's {width}. "
+                f"Put quotes around values that contain {quoted(separator)}, or name every column."
             )
     named = max((k + 1 for k, heading in enumerate(header) if heading.strip()), default=1)
-    if grid.to_series(named - 1).is_null().to_numpy()[keep].any():
-        short = numbers[keep & (_cell_counts(body, separator) < named).to_numpy()].tolist()
-        if short == [numbers[-1]] and not closed and numbers[-1] > _TYPED_BY_HAND:
-            raise Unreadable(
-                f"The last row of {name}, row {short[0]}, stops after fewer cells than the "
-                f"header's {named}. Check that the file is whole, or remove that row."
-            )
-        if short and separator == " ":
-            raise SlopewiseError(
-                f"Row {short[0]} of {name} has fewer cells than the header's {named}, and spaces "
-                "do not show which is missing. Write NA for it, and quote names that have spaces."
-            )
-        if short:
-            notices.append(
-                Caution(
-                    f"There are fewer cells than headings in {rows_named(short)}. "
-                    "The last columns were taken to be the empty ones."
-                )
-            )
-    table = table_from_grid(grid.get_columns(), header, numbers, keep, [*notices, *skipped])
-    infer = functools.cache(functools.partial(infer_decimal, grid.get_columns(), separator))
+    in_doubt = (last := columns[named - 1]).has_nulls() and last.is_null().to_numpy()[keep].any()
+    if in_doubt and (short := numbers[keep & (grid.cell_counts() < named)].tolist()):
+        cut_off = short == [numbers[-1]] and not closed and numbers[-1] > _TYPED_BY_HAND
+        notices.append(_short_rows(short, named, grid, cut_off))
+    if not grid.has_numbers:
+        grid = replace(grid, bodies=())
+    cells: list[pl.Series | ParsedCells] = [
+        column
+        if column.dtype == pl.String
+        else ParsedCells(column, functools.partial(grid.text, k))
+        for k, column in enumerate(columns[:width])
+    ]
+    table = table_from_grid(cells, header, numbers, keep, [*notices, *skipped])
+    infer = functools.cache(functools.partial(_decimal_of, grid))
     return replace(table, dialect=replace(table.dialect, infer_decimal=infer))
+
+
+def _decimal_of(grid: TextGrid) -> str | None:
+    head = grid.rows(np.arange(min(grid.cells.height, DECIMAL_ROWS)))
+    return infer_decimal(head.get_columns(), grid.parser.separator)
 
 
 def _filled(cells: pl.Series) -> Array:

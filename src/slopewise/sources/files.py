@@ -2,10 +2,10 @@
 
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import polars as pl
 
@@ -21,7 +21,7 @@ from slopewise.sources.table import Table, table_in_memory
 from slopewise.sources.workbooks import read_workbook
 
 MAX_TEXT_BYTES = 2**31  # of text that cannot be streamed
-_TOP_BYTES = 2**22  # enough to find the header in
+STRETCH_BYTES = 2**22  # enough to find the header in, and few enough to stay in cache
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 
 
@@ -95,7 +95,7 @@ def _read(reading: Reading, wanted: Collection[str]) -> Table:
     try:
         if reading.data == "-":
             name = "standard input"
-            return read_delimited(_all_of(sys.stdin.buffer, name), name, wanted)
+            return read_delimited(_stretches(sys.stdin.buffer, name), name, wanted)
         if files := parquet_files(path):
             table = _of_source(ParquetFiles(files, path))
         elif not path.exists() and (matches := files_of(path)):
@@ -125,23 +125,33 @@ def _read_text(path: Path, name: str, wanted: Collection[str], stream: bool | No
     if stream is None:  # zipping shrinks a table to about a third
         stream = size * (3 if zipped else 1) > 8 * most_held_cells()
     with opened(path) as text:
-        top = text.read(_TOP_BYTES) if stream and path.is_file() else b""
-        # Only where one byte ends a row can the file be cut before it is decoded.
-        if b"\n" not in top or b"\0" in top:
-            return read_delimited(top + _all_of(text, name, size), name, wanted)
+        top = text.read(STRETCH_BYTES)
+        if not (stream and path.is_file() and _can_cut(top)):
+            return read_delimited(_stretches(text, name, top), name, wanted)
     source = LongText(path, top, wanted)
     return replace(
         _of_source(source, dialect=source.dialect, notices=source.notices), keys=source.keys
     )
 
 
-def _all_of(stream: Any, name: str, expected: int = 0) -> bytes:
-    pieces, size = list[bytes](), 0
-    while piece := stream.read(1 << 20 if pieces else min(expected, MAX_TEXT_BYTES) + 1):
-        pieces.append(piece)
-        if (size := size + len(piece)) > MAX_TEXT_BYTES:
+def _can_cut(top: bytes) -> bool:
+    """Only where one byte ends a row can the file be cut before it is decoded."""
+    return b"\n" in top and b"\0" not in top
+
+
+def _stretches(stream: IO[bytes], name: str, top: bytes = b"") -> Iterator[bytes]:
+    """All that starts with `top`, as whole lines."""
+    part, size = top or stream.read(STRETCH_BYTES), 0
+    read_on = stream.readline if _can_cut(part) else stream.read
+    while part:
+        parts = [part]
+        while (size := size + len(parts[-1])) <= MAX_TEXT_BYTES and parts[-1]:
+            done = parts[-1].endswith(b"\n") and read_on == stream.readline
+            parts.append(b"" if done else read_on(STRETCH_BYTES))
+        if size > MAX_TEXT_BYTES:
             raise SlopewiseError(
                 f"There are more than {MAX_TEXT_BYTES:,} bytes of text in {name}. Save it as a "
                 "UTF-8 or Parquet file, which can be read in pieces."
             )
-    return b"".join(pieces)
+        yield b"".join(parts)
+        part = stream.read(STRETCH_BYTES)

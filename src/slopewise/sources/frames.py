@@ -12,7 +12,7 @@ import polars as pl
 
 from slopewise.errors import SlopewiseError, quoted
 from slopewise.numerics import Array
-from slopewise.sources.conversion import Categories, SheetCells, Stored
+from slopewise.sources.conversion import Categories, ParsedCells, SheetCells, Stored
 
 Library = Literal["polars", "pandas", "pyarrow"]
 Records = Mapping[str, Sequence[Any] | Array]
@@ -80,7 +80,7 @@ def _plain(values: Sequence[Any] | Array) -> Sequence[Any] | Array:
 
 def stored(values: Any, name: str, *, shared: bool = False) -> Stored:
     """One column from any library. Unless `shared`, later changes to `values` do not reach it."""
-    if isinstance(values, SheetCells):
+    if isinstance(values, SheetCells | ParsedCells):
         return values
     if isinstance(values, pl.Series):
         return (

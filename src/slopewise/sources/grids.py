@@ -6,17 +6,18 @@ import polars as pl
 
 from slopewise.numerics import Array
 from slopewise.sources.columns import Dialect
-from slopewise.sources.conversion import SheetCells
+from slopewise.sources.conversion import ParsedCells, SheetCells
 from slopewise.sources.layout import Row
 from slopewise.sources.numerals import dissect, evident_decimal
 from slopewise.sources.table import ROW_NAMES, Table
 
 MAX_FILE_COLUMNS = 50_000
+DECIMAL_ROWS = 2_000  # that speak for the file's decimal mark
 
 
 def infer_decimal(columns: Sequence[pl.Series], separator: str | None) -> str | None:
     """What a file's other numbers say about a cell such as 1.234 or 1,234."""
-    cells = pl.concat([column.head(2000).rename("") for column in columns[:200]])
+    cells = pl.concat([column.head(DECIMAL_ROWS).rename("") for column in columns[:200]])
     cells = cells.drop_nulls().unique().str.strip_chars()
     parts = dissect(cells)
     mark = evident_decimal(parts)
@@ -29,7 +30,7 @@ def infer_decimal(columns: Sequence[pl.Series], separator: str | None) -> str | 
 
 
 def table_from_grid(
-    columns: Sequence[pl.Series | SheetCells],
+    columns: Sequence[pl.Series | SheetCells | ParsedCells],
     header: Row,
     numbers: Array,
     keep: Array,

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,7 @@ from slopewise.sources.numerals import plain_numbers
 
 HEADER_SEARCH_ROWS = 200
 _TOTAL = r"(?:grand |sub-? ?)?(?:totals?|totaal|totale|sum|summe|gesamt)"
+_SUBTOTAL = rf"(?i-u:^ *{_TOTAL}\b|\b(?:sub)?total:? *$)"
 _STATISTIC = re.compile(
     r"(mean|average|avg|median|min(imum)?|max(imum)?|count|sd|st(d|andard)?\.? ?dev\w*)[.:]?", re.I
 )
@@ -21,6 +23,20 @@ _NUMBER = re.compile(r"\W{0,2}\d[\d.,' eE+-]*\W{0,2}")
 _RULE = r"^(?:[-=_+:`~*]{3,})?$"  # nothing, or a line drawn with signs
 _NOTE = re.compile(r"# |(sources?|notes?|quelle|key|legend): ", re.I)
 Row = Sequence[str | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The cells under a header. A column may hold numbers, with null for any other cell."""
+
+    cells: pl.DataFrame
+
+    def rows(self, rows: Array) -> pl.DataFrame:
+        """Some rising rows, as text."""
+        return self.cells[rows]
+
+    def text(self, column: int) -> pl.Series:
+        return self.cells.to_series(column)
 
 
 def heading_key(heading: str) -> str:
@@ -67,26 +83,26 @@ def _is_note(row: Row, after_gap: bool) -> bool:
     return bool(_NOTE.match(cells[0])) and not any(map(_NUMBER.fullmatch, cells[1:]))
 
 
-def _adds_up(row: Row, above: pl.DataFrame) -> bool:
+def _adds_up(row: Row, grid: Grid, above: int) -> bool:
     """Whether each number in the row is the sum of its column, which no row of data would be."""
     values = pl.Series(row, dtype=pl.String).str.strip_chars().cast(pl.Float64, strict=False)
     for k in values.is_not_null().arg_true():
-        column = plain_numbers(above.to_series(k))
+        column = plain_numbers(grid.cells.to_series(k).head(above))
         if column.has_nulls():
-            column = plain_numbers(above.to_series(k).str.strip_chars())
+            column = plain_numbers(grid.text(k).head(above).str.strip_chars())
         total = float(column.sum())
         if not abs(total - values[k]) < 1e-6 * abs(total) or column.n_unique() < 5:
             return False
     return values.count() > 1
 
 
-def _is_summary(row: Row, above: pl.DataFrame) -> bool:
+def _is_summary(row: Row, grid: Grid, above: int) -> bool:
     cells = [(cell or "").strip() for cell in row]
     at = next((k for k, cell in enumerate(cells) if cell and not _NUMBER.fullmatch(cell)), None)
     if at is not None:
         is_total = re.fullmatch(rf"(?i){_TOTAL}(:| \(.*\))?", cells[at])
         if is_total or _STATISTIC.fullmatch(cells[at]):
-            column = above.to_series(at).str.strip_chars().str.to_lowercase()
+            column = grid.text(at).head(above).str.strip_chars().str.to_lowercase()
             if (column == cells[at].lower()).any():
                 return False  # a level like any other
             # "Average" can be a rating, and "Max" a name: those need more than the word.
@@ -94,67 +110,83 @@ def _is_summary(row: Row, above: pl.DataFrame) -> bool:
             is_mean = cells[at].lower().startswith(("mean", "av"))
             if is_total or numeric or (is_mean and column.n_unique() > len(column) // 2):
                 return True
-    return _adds_up(row, above)
+    return _adds_up(row, grid, above)
 
 
-def _first_cells(body: pl.DataFrame, pattern: str) -> Array:
-    """The rows whose first cell matches."""
-    matching = pl.first().fill_null("").str.contains(pattern)
-    return np.flatnonzero(body.lazy().select(matching).collect(engine="streaming").to_series())
+def _first_cells(grid: Grid, header: Row) -> tuple[Array, pl.Series]:
+    """The rows whose first cell may be more than a value, and those cells. Most files have none."""
+    first, heading = grid.cells.to_series(), (header[0] or "").strip()
+    if first.dtype != pl.String and not _NUMBER.fullmatch(heading):
+        rows = np.flatnonzero(first.is_null()) if first.has_nulls() else np.zeros(0, int)
+        return rows, (grid.rows(rows).to_series() if len(rows) else pl.Series(dtype=pl.String))
+    first, pattern = grid.text(0), f"{_empty_pattern(header)}|{_SUBTOTAL}"
+    if len(first) < 50_000:
+        matching = first.str.contains(pattern)
+    else:  # on all cores
+        query = first.to_frame().lazy().select(pl.first().str.contains(pattern))
+        matching = query.collect(engine="streaming").to_series()
+    rows = np.flatnonzero(matching.fill_null(True))
+    return rows, first.gather(rows)
 
 
-def _empty_rows(body: pl.DataFrame, header: Row) -> Array:
-    """Blank rows, rules, comments and repeats of the header. Their first cells give them away."""
-    heading = pl.escape_regex((header[0] or "").strip())
-    rows = _first_cells(body, rf"^\s*(?:[-=_+:`~*]{{3,}}|{heading})?\s*$|^# ")
-    empty = np.zeros(body.height, bool)
-    if len(rows):
-        cells = [pl.col(name).str.strip_chars().fill_null("") for name in body.columns]
-        blank = pl.all_horizontal(cell.str.contains(_RULE) for cell in cells)
-        repeated = pl.all_horizontal(c == (name or "").strip() for c, name in zip(cells, header))
-        alone = pl.all_horizontal(body.width > 1, *(cell == "" for cell in cells[1:]))
-        comment = cells[0].str.starts_with("# ") & alone
-        empty[rows] = body[rows].select(blank | repeated | comment).to_series().to_numpy()
-    return empty
+def _empty_pattern(header: Row) -> str:
+    return rf"^\s*(?:[-=_+:`~*]{{3,}}|{pl.escape_regex((header[0] or '').strip())})?\s*$|^# "
 
 
-def _subtotals(body: pl.DataFrame, keep: Array, numbers: Array) -> list[str]:
+def _matching(rows: Array, cells: pl.Series, pattern: str) -> Array:
+    return rows[cells.fill_null("").str.contains(pattern).to_numpy()] if len(rows) else rows
+
+
+def _are_empty(rows: pl.DataFrame, header: Row) -> Array:
+    """Blank rows, rules, comments and repeats of the header."""
+    cells = [pl.col(name).str.strip_chars().fill_null("") for name in rows.columns]
+    blank = pl.all_horizontal(cell.str.contains(_RULE) for cell in cells)
+    repeated = pl.all_horizontal(c == (name or "").strip() for c, name in zip(cells, header))
+    alone = pl.all_horizontal(rows.width > 1, *(cell == "" for cell in cells[1:]))
+    comment = cells[0].str.starts_with("# ") & alone
+    return rows.select(blank | repeated | comment).to_series().to_numpy()
+
+
+def _subtotals(grid: Grid, rows: Array, numbers: Array) -> list[str]:
     """Among the data, "Total" may be a level, so such rows stay; but the user should know."""
-    rows = _first_cells(body, rf"(?i-u)^ *{_TOTAL}\b|\b(?:sub)?total:? *$")
-    rows = rows[keep[rows]]
     if not len(rows):
         return []
     return [
         Caution(
             f"Kept {rows_named(numbers[rows].tolist())}, labelled like "
-            f"{quoted(body[int(rows[0]), 0])}. If such rows are sums of others, remove them."
+            f"{quoted(grid.rows(rows[:1])[0, 0])}. If such rows are sums of others, remove them."
         )
     ]
 
 
 def data_rows(
-    body: pl.DataFrame, header: Row, numbers: Array, top: bool = True, bottom: bool = True
+    grid: Grid, header: Row, numbers: Array, top: bool = True, bottom: bool = True
 ) -> tuple[Array, list[str]]:
     """Which rows under the header hold data. `numbers` are the rows' numbers in the file.
 
     Units can stand only at the table's `top`, and totals or notes only at its `bottom`.
     """
-    keep = ~_empty_rows(body, header)
-    kept, skipped = np.flatnonzero(keep), []
-    if top and len(kept) > 3 and _is_units(body.row(kept[0]), body[kept[1:20]].rows()):
-        skipped.append(kept[0])
-    tail = kept[max(3, len(kept) - 12) :]
-    for row in tail[::-1] if bottom else ():
-        cells, after_gap = body.row(row), not keep[tail[0] - 1 : row].all()
-        if not (_is_note(cells, after_gap) or _is_summary(cells, body.head(row))):
-            break
-        skipped.append(row)
-    keep[skipped] = False
+    keep, marked = np.ones(grid.cells.height, bool), _first_cells(grid, header)
+    if len(doubtful := _matching(*marked, _empty_pattern(header))):
+        keep[doubtful] = ~_are_empty(grid.rows(doubtful), header)
+    kept, skipped = np.flatnonzero(keep), dict[int, Row]()
+    if top and len(kept) > 3:
+        first, *below = grid.rows(kept[:20]).rows()
+        if _is_units(first, below):
+            skipped[kept[0]] = first
+    if bottom and len(tail := kept[max(3, len(kept) - 12) :]):
+        for row, cells in zip(tail[::-1], grid.rows(tail).rows()[::-1]):
+            after_gap = not keep[tail[0] - 1 : row].all()
+            if not (_is_note(cells, after_gap) or _is_summary(cells, grid, row)):
+                break
+            skipped[row] = cells
+    keep[list(skipped)] = False
     notices: list[str] = [
         Caution(
-            f"Left out row {numbers[row]}, which starts {quoted(_filled(body.row(row))[0])}: "
+            f"Left out row {numbers[row]}, which starts {quoted(_filled(skipped[row])[0])}: "
             "it holds units, totals or a note."
         )
         for row in sorted(skipped)
     ]
-    return keep, notices + _subtotals(body, keep, numbers)
+    labelled = _matching(*marked, _SUBTOTAL)
+    return keep, notices + _subtotals(grid, labelled[keep[labelled]], numbers)

@@ -13,8 +13,9 @@ from typing import IO, Any
 import polars as pl
 
 from slopewise.errors import SlopewiseError, Unreadable, first_line
+from slopewise.sources.cells import is_well_quoted, places, unquoted
 from slopewise.sources.columns import Dialect
-from slopewise.sources.delimited import Heading, as_utf8, read_rows
+from slopewise.sources.delimited import Heading, as_utf8, table_of
 from slopewise.sources.pieces import Piece, Source, Stamps
 from slopewise.sources.table import ROW_NAMES, Table
 
@@ -36,8 +37,11 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
 
 def _whole_rows(data: bytes, separator: str) -> tuple[int, int]:
     """The length and the number of the complete rows that `data` starts with."""
-    if b'"' not in data:
-        return data.rfind(b"\n") + 1, data.count(b"\n")
+    quotes = places(data, '"')
+    ends = unquoted(data, "\n", quotes)
+    length = int(ends[-1]) + 1 if len(ends) else 0
+    if not len(quotes) or (length and is_well_quoted(data[:length], separator + "\r")):
+        return length, len(ends)
     mark = re.escape(separator)
     cell = rf'(?: *(?:"[^"]*")+[^{mark}\n]*| *[^ "{mark}\n][^{mark}\n]*| *)'
     row = rf"(?:{cell}[{mark}])*{cell}\n"
@@ -69,9 +73,9 @@ class _Reader:
                 content = stream.read(stretch.length)
             self.stamps.require_unchanged()
         name = f"'{self.path}'"
-        text = as_utf8(content, name) if content and not content.isspace() else b"\n"
+        grid = self.heading.parser(name).grid([as_utf8(content, name)], stretch.row, numbers=False)
         ends = stretch.is_first, stretch.is_last
-        return read_rows(text, name, self.heading, stretch.row, ends, content.endswith(b"\n"))
+        return table_of(grid, self.heading.cells, stretch.row, ends, content.endswith(b"\n"))
 
     def piece(self, names: Sequence[str], stretch: _Stretch, content: bytes | None) -> Piece:
         table = self.table(stretch, content)

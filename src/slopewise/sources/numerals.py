@@ -13,6 +13,7 @@ _PATTERNS = {
     ".": rf"^(?:(?:\d+|{_GROUPED})(?:\.\d*)?|\.\d+){_EXPONENT}$",
     ",": rf"^(?:(?:\d+|[1-9]\d{{0,2}}(?:[. '’]\d{{3}})+)(?:,\d+)?|,\d+){_EXPONENT}$",
 }
+POINT_MAY_GROUP = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
 _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|kr\.?)"
 _UNIT = r"(?: ?(?:[%‰]|\p{Sc}|°[CF]?)| [\p{L}][\p{L}/23.]{0,7}|[kmcμ]?[gm]|m[ls]|lbs?)"
 _CELL = (
@@ -85,12 +86,11 @@ def plain_numbers(cells: pl.Series) -> pl.Series:
     return query.collect(engine="streaming").to_series()  # on all cores
 
 
-def _plain_with_commas(cells: pl.Series, place: Place) -> Numbers | None:
+def plain_with_commas(cells: pl.Series, place: Place, dialect: Dialect) -> Numbers | None:
     """A short cut for what programs write in much of the world: 0,5 and nothing fancier."""
-    if not cells.str.contains(rf"^-?[0-9]+(?:,[0-9]+)?{_EXPONENT}$").all():
-        return None
     evidence = cells.head(1000).str.contains(r",(?:\d\d?|\d{4,})$").arg_true()
-    if not len(evidence):
+    pattern = rf"^-?[0-9]+(?:,[0-9]+)?{_EXPONENT}$"
+    if dialect.decimal == "." or not len(evidence) or not cells.str.contains(pattern).all():
         return None
     values, row = plain_numbers(cells.str.replace(",", ".", literal=True)), evidence[0]
     return Numbers(values.to_numpy(), notices=(_example(place, cells[row], values[row]),))
@@ -104,7 +104,7 @@ def read_numbers(
     cells: pl.Series, place: Place, dialect: Dialect, *, wanted: bool
 ) -> Numbers | None:
     """The cells as numbers, or None if they are mostly words. A stray word is an error."""
-    if dialect.decimal != "." and (column := _plain_with_commas(cells, place)):
+    if column := plain_with_commas(cells, place, dialect):
         return column
     parts = dissect(cells)
     readable = parts["."].is_not_null() | parts[","].is_not_null()

@@ -13,7 +13,7 @@ import polars as pl
 from slopewise.errors import SlopewiseError, listing, quoted
 from slopewise.sources.conversion import SheetCells
 from slopewise.sources.grids import infer_decimal, table_from_grid
-from slopewise.sources.layout import HEADER_SEARCH_ROWS, data_rows, find_header, header_score
+from slopewise.sources.layout import HEADER_SEARCH_ROWS, Grid, data_rows, find_header, header_score
 from slopewise.sources.table import Table
 
 
@@ -89,7 +89,7 @@ def read_workbook(path: Path, sheet: str | int | None, wanted: Collection[str]) 
     header = tops[chosen][start]
     columns = [_cells(*three) for three in zip(*(frame[start + 1 :] for frame in readings))]
     numbers = np.arange(len(columns[0].text)) + start + 2
-    keep, notices = data_rows(pl.DataFrame([cells.text for cells in columns]), header, numbers)
+    keep, notices = data_rows(Grid(pl.DataFrame([c.text for c in columns])), header, numbers)
     if others := [name for name in named if name != chosen and named[name] == named[chosen]] + [
         *unread
     ]:
