@@ -20,19 +20,19 @@ JUDGED_BYTES = 200_000  # that choose the columns to parse as numbers; every cel
 _SPARE = 2  # columns that catch the cells of rows that are too long
 
 
-def places(text: bytes, mark: str) -> Array:
+def places(text: bytes | memoryview, mark: str) -> Array:
+    if isinstance(text, bytes) and mark.encode() not in text:  # ten times as fast as the search
+        return np.zeros(0, int)
     return np.flatnonzero(np.frombuffer(text, np.uint8) == ord(mark))
 
 
-def unquoted(text: bytes, mark: str, quotes: Array) -> Array:
+def unquoted(text: bytes | memoryview, mark: str, quotes: Array) -> Array:
     found = places(text, mark)
     return found[np.searchsorted(quotes, found) & 1 == 0] if len(quotes) else found
 
 
-def is_well_quoted(text: bytes, separator: str) -> bool:
+def is_well_quoted(text: bytes | memoryview, separator: str) -> bool:
     """Whether quotation marks only open cells, close them, or are doubled inside them."""
-    if b'"' not in text:
-        return True
     quotes, may_adjoin = places(text, '"'), np.zeros(256, bool)
     may_adjoin[list(f'{separator}\n"'.encode())] = True
     quotes[::2] -= 1

@@ -1,6 +1,7 @@
 """From stored values to a typed column. Every cell counts: nothing is decided from a sample."""
 
 import contextlib
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import cast
@@ -323,8 +324,10 @@ def _measurements(cells: pl.Series, use: Use, place: Place, dialect: Dialect) ->
 
 def _could_group_with_points(cells: pl.Series) -> bool:
     """Whether every cell with a point looks like 1.234. One that does not settles it."""
-    for part in (cells.head(100), cells):
-        pointed = part.filter(part.str.contains(".", literal=True))
-        if not pointed.str.contains(POINT_MAY_GROUP).all():
-            return False
-    return len(pointed) > 0
+    first = cells.head(100).to_list()
+    if any("." in cell and not re.match(POINT_MAY_GROUP, cell) for cell in first if cell):
+        return False
+    if len(first) == len(cells):
+        return any("." in cell for cell in first if cell)
+    pointed = cells.filter(cells.str.contains(".", literal=True))
+    return len(pointed) > 0 and pointed.str.contains(POINT_MAY_GROUP).all()

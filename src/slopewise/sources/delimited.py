@@ -40,9 +40,11 @@ def as_utf8(content: bytes, name: str) -> bytes:
             f"Cannot read {name}: it has NUL or other bytes that are not text. "
             "Save it as CSV in UTF-8, or give a workbook or Parquet file its own extension."
         )
-    text = text.removeprefix("\ufeff").removesuffix("\x1a")
-    text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
-    return (text if text.endswith("\n") else text + "\n").encode()
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    lines = newlines.decode(text.removeprefix("\ufeff").removesuffix("\x1a"), final=True)
+    lines += "" if lines.endswith("\n") else "\n"
+    is_as_given = lines == text and match.encoding in ("ascii", "utf_8") and not match.bom
+    return content if is_as_given else lines.encode()
 
 
 @functools.lru_cache(maxsize=64)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -85,15 +86,16 @@ def _is_note(row: Row, after_gap: bool) -> bool:
 
 def _adds_up(row: Row, grid: Grid, above: int) -> bool:
     """Whether each number in the row is the sum of its column, which no row of data would be."""
-    values = pl.Series(row, dtype=pl.String).str.strip_chars().cast(pl.Float64, strict=False)
-    for k in values.is_not_null().arg_true():
+    values = plain_numbers(pl.Series([cell and cell.strip() for cell in row], dtype=pl.String))
+    sums = {k: value for k, value in enumerate(values.to_list()) if value is not None}
+    for k, value in sums.items():
         column = plain_numbers(grid.cells.to_series(k).head(above))
         if column.has_nulls():
             column = plain_numbers(grid.text(k).head(above).str.strip_chars())
         total = float(column.sum())
-        if not abs(total - values[k]) < 1e-6 * abs(total) or column.n_unique() < 5:
+        if not abs(total - value) < 1e-6 * abs(total) or column.n_unique() < 5:
             return False
-    return values.count() > 1
+    return len(sums) > 1
 
 
 def _is_summary(row: Row, grid: Grid, above: int) -> bool:
@@ -119,14 +121,12 @@ def _first_cells(grid: Grid, header: Row) -> tuple[Array, pl.Series]:
     if first.dtype != pl.String and not _NUMBER.fullmatch(heading):
         rows = np.flatnonzero(first.is_null()) if first.has_nulls() else np.zeros(0, int)
         return rows, (grid.rows(rows).to_series() if len(rows) else pl.Series(dtype=pl.String))
-    first, pattern = grid.text(0), f"{_empty_pattern(header)}|{_SUBTOTAL}"
-    if len(first) < 50_000:
-        matching = first.str.contains(pattern)
-    else:  # on all cores
-        query = first.to_frame().lazy().select(pl.first().str.contains(pattern))
-        matching = query.collect(engine="streaming").to_series()
-    rows = np.flatnonzero(matching.fill_null(True))
-    return rows, first.gather(rows)
+    first = grid.text(0)
+    matching = pl.first().str.contains(f"{_empty_pattern(header)}|{_SUBTOTAL}").fill_null(True)
+    query = first.to_frame().lazy().select(matching)
+    engine: Any = "in-memory" if len(first) < 50_000 else "streaming"  # which uses all cores
+    rows = np.flatnonzero(query.collect(engine=engine).to_series().to_numpy())
+    return rows, first.gather(rows) if len(rows) else first.clear()
 
 
 def _empty_pattern(header: Row) -> str:

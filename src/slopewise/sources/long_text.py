@@ -19,7 +19,7 @@ from slopewise.sources.delimited import Heading, as_utf8, table_of
 from slopewise.sources.pieces import Piece, Source, Stamps
 from slopewise.sources.table import ROW_NAMES, Table
 
-PIECE_BYTES = 2**24
+PIECE_BYTES = 2**22
 _LONGEST_ROW = 2**26  # bytes
 
 
@@ -35,7 +35,7 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
         ) from None
 
 
-def _whole_rows(data: bytes, separator: str) -> tuple[int, int]:
+def _whole_rows(data: memoryview, separator: str) -> tuple[int, int]:
     """The length and the number of the complete rows that `data` starts with."""
     quotes = places(data, '"')
     ends = unquoted(data, "\n", quotes)
@@ -45,7 +45,7 @@ def _whole_rows(data: bytes, separator: str) -> tuple[int, int]:
     mark = re.escape(separator)
     cell = rf'(?: *(?:"[^"]*")+[^{mark}\n]*| *[^ "{mark}\n][^{mark}\n]*| *)'
     row = rf"(?:{cell}[{mark}])*{cell}\n"
-    text = pl.Series([data.translate(bytes(range(128)) + b"x" * 128)]).cast(pl.String)
+    text = pl.Series([bytes(data).translate(bytes(range(128)) + b"x" * 128)]).cast(pl.String)
     rows = text.str.extract(rf"\A((?:{row})*)")
     return rows.str.len_bytes().item(), rows.str.count_matches(row).item()
 
@@ -65,25 +65,29 @@ class _Reader:
     stamps: Stamps
     heading: Heading
 
-    def table(self, stretch: _Stretch, content: bytes | None) -> Table:
+    def table(self, stretch: _Stretch, content: bytes | memoryview | None) -> Table:
         self.stamps.require_unchanged()
         if content is None:
             with opened(self.path) as stream:
                 stream.seek(stretch.start)
                 content = stream.read(stretch.length)
             self.stamps.require_unchanged()
-        name = f"'{self.path}'"
+        name, content = f"'{self.path}'", bytes(content)
         grid = self.heading.parser(name).grid([as_utf8(content, name)], stretch.row, numbers=False)
         ends = stretch.is_first, stretch.is_last
         return table_of(grid, self.heading.cells, stretch.row, ends, content.endswith(b"\n"))
 
-    def piece(self, names: Sequence[str], stretch: _Stretch, content: bytes | None) -> Piece:
+    def piece(
+        self, names: Sequence[str], stretch: _Stretch, content: bytes | memoryview | None
+    ) -> Piece:
         table = self.table(stretch, content)
         frame = pl.DataFrame([table.frame[name].rename(name) for name in names])
         return Piece(frame, f"'{self.path}'", table.index, table.notices)
 
 
 class LongText(Source):
+    has_light_pieces = True
+
     def __init__(self, path: Path, top: bytes, wanted: Collection[str]) -> None:
         super().__init__()
         self.files, text = [path.absolute()], as_utf8(top[: top.rfind(b"\n") + 1], f"'{path}'")
@@ -101,7 +105,7 @@ class LongText(Source):
         infer = first.dialect.infer_decimal
         self.dialect = Dialect(True, infer_decimal=functools.partial(_given, infer and infer()))
 
-    def _cut(self) -> Iterator[tuple[_Stretch, bytes]]:
+    def _cut(self) -> Iterator[tuple[_Stretch, bytes | memoryview]]:
         path, heading = self.files[0], self._reader.heading
         start, row, data = self._body, heading.row, b""
         with opened(path) as stream:
@@ -113,9 +117,10 @@ class LongText(Source):
                 if len(data) % wanted or not fresh:
                     yield _Stretch(start, len(data), row, start == self._body, True), data
                     return
-                length, count = _whole_rows(data[: -PIECE_BYTES // 4], heading.separator)
+                view = memoryview(data)
+                length, count = _whole_rows(view[: -PIECE_BYTES // 4], heading.separator)
                 if length:
-                    yield _Stretch(start, length, row, start == self._body, False), data[:length]
+                    yield _Stretch(start, length, row, start == self._body, False), view[:length]
                 elif len(data) > _LONGEST_ROW:
                     raise SlopewiseError(
                         f"Row {row + 1} of '{path}' does not end. Close its quotation mark."

@@ -16,7 +16,7 @@ import polars as pl
 from slopewise.errors import Unreadable, listing, quoted
 from slopewise.numerics import Array
 from slopewise.numerics.memory import require_memory, stated_limit
-from slopewise.numerics.parallel import add, read_ahead
+from slopewise.numerics.parallel import add, map_ordered, read_ahead
 from slopewise.numerics.progress import progress
 from slopewise.sources.frames import Records, joined, stored, to_frame
 
@@ -104,6 +104,7 @@ class Source(ABC):
     files: Sequence[Path] = ()
     is_lazy = False  # the user expects tables with a row for each row to be lazy too
     is_remote = False
+    has_light_pieces = False  # so several may be loaded at once
     watches_files = True  # so its rows need no checksum
     streams: bool | None = None  # as the user stated it
 
@@ -246,9 +247,16 @@ class Passes:
         loaders = source.loaders(self.names)
         count = len(known) or (len(loaders) if isinstance(loaders, Sequence) else None)
         numbered = itertools.islice(enumerate(loaders), None if only is None else max(only) + 1)
-        wanted = (replace(load(), number=k) for k, load in numbered if only is None or k in only)
-        ahead, start = read_ahead(wanted), 0
-        with progress("Reading rows", count) as update, _ending(loaders), _ending(ahead):
+        wanted = (pair for pair in numbered if only is None or pair[0] in only)
+        apply = map_ordered if source.has_light_pieces else map
+        loaded = apply(lambda pair: replace(pair[1](), number=pair[0]), wanted)
+        ahead, start = read_ahead(loaded), 0
+        with (
+            progress("Reading rows", count) as update,
+            _ending(loaders),
+            _ending(loaded),
+            _ending(ahead),
+        ):
             for piece in ahead:
                 found.append(self.verified(Extent.of(piece, not source.watches_files), piece))
                 start = int(starts[piece.number]) if known else start
