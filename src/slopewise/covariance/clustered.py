@@ -1,10 +1,6 @@
-"""Cluster-robust covariances CR1, CR2 and CR3, as in R's `clubSandwich`.
+"""Cluster-robust covariances CR1, CR2 and CR3, as in R's `clubSandwich`."""
 
-Within each cluster the rows are rotated until its block of the hat matrix is diagonal. At most
-`rank` rows remain, each with its own leverage, and the adjustments are those for single rows.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,117 +14,21 @@ from slopewise.covariance.base import (
     hotelling,
     unit_rows,
 )
+from slopewise.covariance.bundles import Bundle, bundles
 from slopewise.covariance.quartic import QuarticDf, is_affordable
-from slopewise.design.blocks import Block, Role
+from slopewise.covariance.rowwise import halves_suffice
+from slopewise.covariance.satterthwaite import ALLOWED_ERROR, FREE_WORK, UNSEEN
 from slopewise.design.design import cluster_codes
 from slopewise.errors import Caution, SlopewiseError, quoted
 from slopewise.fitting.fit import Fit
-from slopewise.fitting.rows import FULL_LEVERAGE, Rows
+from slopewise.fitting.rows import FULL_LEVERAGE
 from slopewise.numerics import Array
-from slopewise.numerics.factorisation import packed_places
-from slopewise.numerics.grouping import order_by
+from slopewise.numerics.factorisation import column_dots
 from slopewise.numerics.memory import require_memory
 from slopewise.numerics.parallel import add, map_ordered, merge_all, spans
 
 _SCRATCH = 1_000_000  # values
 _AFFORDABLE_WORK = 2e9
-
-
-@dataclass(frozen=True)
-class Bundle:
-    """Clusters with equally many rotated rows."""
-
-    clusters: Array
-    z: Array  # clusters x rows x rank
-    residual: Array
-    leverage: Array
-
-    def adjustment(self, power: float) -> Array:
-        """(1 - leverage)^-power, and 0 for rows that are fitted exactly."""
-        regular = self.leverage < FULL_LEVERAGE
-        return regular * np.where(regular, 1 - self.leverage, 1.0) ** -power
-
-    def scores(self, power: float) -> Array:
-        return ((self.residual * self.adjustment(power))[:, None] @ self.z)[:, 0]
-
-
-def products_by(fit: Fit, count: int, codes: Callable[[Block], Array]) -> Array:
-    """For each code, the packed cross-products of its rows' basis and residuals."""
-    from slopewise.numerics import batched  # Numba is slow to import
-
-    def sums(block: Block, local: Array) -> Array:
-        rows = fit.rows_of(block)
-        found = np.zeros((local.max() + 1, batched.packed_size(fit.rank + 1)))
-        batched.add_products(found, local, np.vstack([rows.z, rows.residual]).T.copy())
-        return found
-
-    return fit.design.sums_by(count, codes, sums)
-
-
-def bundles(fit: Fit) -> list[Bundle]:
-    """From each cluster's cross-products or, if those would take more room, from its rows."""
-    count, rank = fit.design.clusters, fit.rank
-    by_products = fit.design.streams and fit.n >= count * rank
-    require_memory(
-        (rank + 2) * (2 * count * rank if by_products else 3 * fit.n),
-        f"Adjusting each of {count:,} clusters of {fit.design.specification.cluster} for its "
-        "leverage",
-        "Use se='CR1', which with so many clusters gives nearly the same.",
-    )
-    if not by_products:
-        return _bundles_of_rows(fit)
-    packed, places = products_by(fit, count, cluster_codes), packed_places(rank + 1)
-
-    def rotate(part: slice) -> Bundle:
-        return _from_products(np.arange(count)[part], packed[part][:, places])
-
-    return list(map_ordered(rotate, spans(count, _SCRATCH // 4 // rank**2)))
-
-
-def _bundles_of_rows(fit: Fit) -> list[Bundle]:
-    codes, rank = fit.design.hold("Rotating the clusters")[Role.CLUSTER], fit.rank
-    table = np.zeros((fit.n + 1, rank + 1))  # the last row pads short clusters
-
-    def fill(rows: Rows) -> int:
-        part = table[rows.place]
-        part[:, :rank], part[:, rank] = rows.z.T, rows.residual
-        return len(part)
-
-    fit.fold(fill)
-    order, sizes = np.append(order_by(codes), fit.n), np.bincount(codes)
-    starts = np.cumsum(sizes) - sizes
-    padded = np.where(
-        sizes > rank, np.ceil(1.25 ** np.ceil(np.log(sizes) / np.log(1.25)) + 1), sizes
-    )
-
-    def rotate(clusters: Array) -> Bundle:
-        within = np.arange(sizes[clusters].max())
-        places = np.where(within < sizes[clusters, None], starts[clusters, None] + within, fit.n)
-        return _rotated(clusters, table.take(order[places], axis=0))
-
-    groups = [(np.flatnonzero(padded == size), int(size)) for size in np.unique(padded)]
-    batches = [
-        g[part] for g, size in groups for part in spans(len(g), _SCRATCH // 4 // (size * rank))
-    ]
-    return list(
-        map_ordered(rotate, batches) if table.size > _SCRATCH / 10 else map(rotate, batches)
-    )
-
-
-def _rotated(clusters: Array, rows: Array) -> Bundle:
-    z = rows[..., :-1]
-    if z.shape[1] <= z.shape[2]:
-        leverage, rotation = np.linalg.eigh(z @ z.mT)
-        turned = rotation.mT @ rows
-        return Bundle(clusters, turned[..., :-1], turned[..., -1], leverage)
-    return _from_products(clusters, rows.mT @ rows)
-
-
-def _from_products(clusters: Array, products: Array) -> Bundle:
-    leverage, axes = np.linalg.eigh(products[:, :-1, :-1])
-    length = np.sqrt(np.maximum(leverage, 1e-30))
-    residual = (products[:, -1:, :-1] @ axes)[:, 0] / length
-    return Bundle(clusters, axes.mT * length[..., None], residual, leverage)
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,57 +69,70 @@ class ClusterSatterthwaite:
         return hotelling(len(directions), total + self.borrowing.added_total_variance(directions))
 
     def _variances(self, left: Array, right: Array) -> Array:
-        """The variance of u' V v for paired rows u and v, if errors were independent N(0, 1)."""
-        rank, count = left.shape[1], sum(len(bundle.z) for bundle in self.bundles)
-        few = count < 4 * rank  # then all clusters' images are taken together
+        """The variance of u' V v for paired rows u and v, if errors were independent N(0, 1).
 
-        def spread(bundle: Bundle, units: Array) -> tuple[Array, Array]:
-            along = (bundle.z.reshape(-1, rank) @ units.T).reshape(*bundle.leverage.shape, -1)
-            along *= bundle.adjustment(0)[..., None]
-            image = (along * bundle.adjustment(0.5)[..., None]).mT @ bundle.z
-            return along, image.transpose(1, 0, 2)  # the image is directions x clusters x rank
+        It has a sum over single clusters and one over pairs, bounded as for HC2's rows.
+        """
+        rank, count = left.shape[1], sum(len(bundle.z) for bundle in self.bundles)
+        cells = sum(bundle.z.size for bundle in self.bundles)
+        is_cheap = (cells + count * rank * min(count, rank)) * len(left) <= FREE_WORK
 
         def for_part(part: slice) -> Array:
-            own, products, images = np.zeros(part.stop - part.start), np.zeros((1, 1, 1)), []
-            for bundle in self.bundles:
-                a, s = spread(bundle, left[part])
-                b, t = (a, s) if right is left else spread(bundle, right[part])
-                own += _wishart_variance("gkm,gkm->mg", a, b) - _wishart_variance(
-                    "mgr,mgr->mg", s, t
-                )
-                if few:
-                    images.append((s, t))
-                else:
-                    products = products + s.mT @ t
-            if few:
-                s, t = (np.concatenate(side, axis=1) for side in zip(*images))
-                if count < rank:
-                    mixed = s @ t.mT
-                    plain = mixed * mixed if right is left else (s @ s.mT) * (t @ t.mT)
-                    return own + (plain + mixed * mixed.mT).sum(axis=(1, 2))
-                products = s.mT @ t
-            return own + (products * (products + products.mT)).sum(axis=(1, 2))
+            a = [bundle.along(left[part]) for bundle in self.bundles]
+            b = a if right is left else [bundle.along(right[part]) for bundle in self.bundles]
+            own, repeated, bound = sum(map(_within, self.bundles, a, b))  # type: ignore[misc]
+            cross, unsure = bound / 2, np.arange(len(own))
+            if right is left:
+                free = is_cheap & (bound > UNSEEN * own)
+                unsure = np.flatnonzero(free | (cross > 2 * ALLOWED_ERROR))
+            for some in spans(len(unsure), 8 * _SCRATCH // (count * rank)):
+                s = self._images(a, which := unsure[some])
+                cross[which] = _over_pairs(s, s if b is a else self._images(b, which))
+                cross[which] -= repeated[which]
+            return own + cross
 
-        widest = max(rank, count * few, *(len(bundle.z) for bundle in self.bundles))
-        room = _SCRATCH * (8 if few else 1) // (widest * rank)
-        parts = spans(len(left), min(room, max(8, (len(left) + 1) // 2)))
+        room = 4 * _SCRATCH * rank // cells
+        parts = spans(len(left), min(room, max(8, (len(left) + 1) // 2)) if cells > 1e4 else room)
         return np.concatenate(list(map_ordered(for_part, parts)))
 
+    def _images(self, alongs: Sequence[Array], which: Array) -> Array:
+        """Directions x clusters x rank."""
+        starts = np.cumsum([0, *(len(bundle.z) for bundle in self.bundles)])
+        images = np.empty((len(which), starts[-1], self.bundles[0].z.shape[2]))
+        for bundle, along, start in zip(self.bundles, alongs, starts):
+            adjusted = along[..., which] * bundle.adjustment(0.5)[..., None]
+            np.matmul(adjusted.mT, bundle.z, out=images.swapaxes(0, 1)[start : start + len(along)])
+        return images
 
-def _wishart_variance(dot: str, a: Array, b: Array) -> Array:
-    mixed = np.einsum(dot, a, b) ** 2
-    return (2 * mixed if a is b else mixed + np.einsum(dot, a, a) * np.einsum(dot, b, b)).sum(
-        axis=1
-    )
+
+def _within(bundle: Bundle, a: Array, b: Array) -> Array:
+    """The sum over single clusters, the pairs of a cluster with itself, and a bound on others."""
+    weights = np.stack([bundle.adjustment(0), bundle.leverage * bundle.adjustment(1)], axis=1)
+    mixed = weights @ (a * b)
+    first, second = (mixed, mixed) if a is b else (weights @ (a * a), weights @ (b * b))
+    own, repeated = (mixed * mixed + first * second).sum(axis=0)
+    return np.array([own, repeated, 2 * column_dots(first[:, 0], first[:, 1])])
+
+
+def _over_pairs(s: Array, t: Array) -> Array:
+    if s.shape[1] < s.shape[2]:
+        mixed = s @ t.mT
+        plain = mixed * mixed if s is t else (s @ s.mT) * (t @ t.mT)
+        return (plain + mixed * mixed.mT).sum(axis=(1, 2))
+    products = s.mT @ t
+    return (products * (products + products.mT)).sum(axis=(1, 2))
 
 
 def _plain_scores(fit: Fit) -> Array | None:
-    """Each cluster's score, unless some cluster has the leverage to be fitted exactly."""
+    """Each cluster's score, unless some cluster may have the leverage to be fitted exactly."""
     count, name = fit.design.clusters, fit.design.specification.cluster
     way_out = "Use a column with fewer, larger groups."
     require_memory(2 * count * fit.rank, f"Summing over {count:,} clusters of {name}", way_out)
-    scores, leverage = fit.scores_by(count, cluster_codes)
-    return scores if leverage.max() < FULL_LEVERAGE else None
+    is_plain = halves_suffice(fit, cluster_codes) or (
+        count > fit.rank
+        and fit.sums_by(count, cluster_codes, lambda rows: [rows.leverage]).max() < FULL_LEVERAGE
+    )
+    return fit.scores_by(count, cluster_codes) if is_plain else None
 
 
 def clustered(fit: Fit, name: str) -> Covariance:
@@ -229,7 +142,7 @@ def clustered(fit: Fit, name: str) -> Covariance:
             f"The cluster column {quoted(column)} has one value in the rows used. Cluster-robust "
             "errors need several clusters: choose a finer column, or leave cluster out."
         )
-    scores = _plain_scores(fit) if name == "CR1" and count > fit.rank else None
+    scores = _plain_scores(fit) if name == "CR1" else None
     rotated = bundles(fit) if scores is None else []
     if scores is None:
         power = {"CR1": 0.0, "CR2": 0.5, "CR3": 1.0}[name]

@@ -7,7 +7,7 @@ they scale each row by its whole weight, of which the fit's rows carry only the 
 import numpy as np
 
 from slopewise.covariance.base import Covariance, FixedDf, Reference
-from slopewise.covariance.rowwise import borrowing_for, exact_rows
+from slopewise.covariance.rowwise import exact_borrowing
 from slopewise.covariance.satterthwaite import Satterthwaite
 from slopewise.design.blocks import Role
 from slopewise.errors import SlopewiseError, quoted
@@ -112,7 +112,7 @@ def quantile_covariance(fit: Fit, name: str) -> Covariance:
         reference = FixedDf(fit.design.clusters - 1)
         label += f", {fit.design.clusters:,} clusters of {fit.design.specification.cluster}"
     elif name == "robust" and fit.n <= _DIFFERENCE_ROWS:
-        reference = Satterthwaite(fit, borrowing_for(fit, *fit.fold(exact_rows))[0])
+        reference = Satterthwaite(fit, exact_borrowing(fit)[0])
         label += " with Bell-McCaffrey df"
     bread = np.linalg.pinv(curvature, hermitian=True, rcond=0)
     return Covariance(name, label, bread @ meat @ bread, reference)

@@ -1,11 +1,13 @@
 """Covariances for independent rows: classical, and HC0 to HC4 as in R's `sandwich::vcovHC`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from slopewise.covariance.base import Borrowing, Covariance, FixedDf, unit_rows
 from slopewise.covariance.satterthwaite import Satterthwaite, bracket_sums, overall_sums
+from slopewise.design.blocks import Block
 from slopewise.errors import Caution, rows_named
 from slopewise.fitting.fit import Fit
 from slopewise.fitting.rows import FULL_LEVERAGE, Rows
@@ -31,6 +33,28 @@ def exact_rows(rows: Rows) -> tuple[list[int], list[Array]]:
     """The rows with leverage 1: their places among all rows, and their coordinates."""
     full = np.flatnonzero(rows.leverage >= FULL_LEVERAGE)
     return (rows.block.start + full).tolist(), list(rows.z.T[full] if len(full) else ())
+
+
+def halves_suffice(fit: Fit, codes: Callable[[Block], Array]) -> bool:
+    """Whether some rows with odd codes determine every coefficient, and so do some with even ones.
+
+    Then no code's rows are fitted exactly, which is known without a pass over all rows.
+    """
+    design, most = fit.design, max(2_000, 40 * fit.rank)
+    rows = fit.rows_of(design.head(most)) if design.streams else fit.sample(most)
+    odd, margin = codes(rows.block) % 2 * 1.0, (1 - FULL_LEVERAGE) * np.eye(fit.rank)
+    try:
+        for half in (odd, 1 - odd):
+            np.linalg.cholesky(fit.whitened(rows.squares(half), both_sides=True) - margin)
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def exact_borrowing(fit: Fit) -> tuple[Borrowing, tuple[str, ...]]:
+    if fit.n > 10_000 and halves_suffice(fit, lambda block: block.places):
+        return borrowing_for(fit, [], [])
+    return borrowing_for(fit, *fit.fold(exact_rows))
 
 
 def borrowing_for(

@@ -22,10 +22,10 @@ from slopewise.numerics.factorisation import column_dots, dots, row_dots
 from slopewise.numerics.parallel import spans
 
 Weigh = Callable[[Rows, Array | slice], Array]  # w for some of the directions, one to a row
-_FREE_WORK, _AFFORDABLE_WORK = 2e8, 1e9  # in multiplications
+FREE_WORK, _AFFORDABLE_WORK = 2e8, 1e9  # in multiplications
 # An error of x in 1 / df moves the end of a 95% interval by 0.6 x of its width.
-_ALLOWED_ERROR = 1e-6 / 0.6
-_UNSEEN = 5e-4  # a share of the degrees of freedom, which are then in the thousands
+ALLOWED_ERROR = 1e-6 / 0.6
+UNSEEN = 5e-4  # a share of the degrees of freedom, which are then in the thousands
 _PROBES = 4
 _SCRATCH = 1_000_000  # values
 
@@ -101,8 +101,8 @@ class Satterthwaite:
     def _joint(self, directions: Array, own: float, bound: float) -> tuple[float, float]:
         n, rank, size = self.fit.n, self.fit.rank, len(directions)
         pairs, each = size * (size + 1) / 2, n * rank**2
-        free = each * pairs <= _FREE_WORK and bound > _UNSEEN * own
-        if not free and bound / 2 <= _ALLOWED_ERROR * pairs:
+        free = each * pairs <= FREE_WORK and bound > UNSEEN * own
+        if not free and bound / 2 <= ALLOWED_ERROR * pairs:
             cross = bound / 2
         elif n * n * (rank + size) / 2 <= min(each * pairs, _AFFORDABLE_WORK):
             cross = self._joint_over_row_pairs(directions)
@@ -129,11 +129,11 @@ class Satterthwaite:
         """sum_{i != j} w_i w_j H_ij^2 for each direction, given its upper bound."""
         n, rank = self.fit.n, self.fit.rank
         sums = bound / 2
-        free = (n * rank**2 * len(bound) <= _FREE_WORK) & (bound > _UNSEEN * own)
-        unsure = np.flatnonzero(free | (sums > _ALLOWED_ERROR))
+        free = (n * rank**2 * len(bound) <= FREE_WORK) & (bound > UNSEEN * own)
+        unsure = np.flatnonzero(free | (sums > ALLOWED_ERROR))
         if min(n * rank**2 * len(unsure), n * n * (rank + len(unsure))) > _AFFORDABLE_WORK:
             sums[unsure], error = self._probed(weigh, unsure, bound[unsure])
-            unsure = unsure[error > 5 * _ALLOWED_ERROR]
+            unsure = unsure[error > 5 * ALLOWED_ERROR]
         if len(unsure):
             sums[unsure] = np.maximum(self._exact(weigh, unsure), 0)
         return sums

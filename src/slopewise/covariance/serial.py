@@ -6,24 +6,30 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.covariance.base import Covariance, FixedDf
-from slopewise.covariance.rowwise import borrowing_for, exact_rows
+from slopewise.covariance.rowwise import exact_borrowing
 from slopewise.design.blocks import Block, Role
 from slopewise.errors import Caution, SlopewiseError, quoted, whole_number
 from slopewise.fitting.fit import Fit
 from slopewise.numerics import Array
-from slopewise.numerics.factorisation import row_dots
+from slopewise.numerics.factorisation import dots, row_dots
 from slopewise.numerics.memory import require_memory
+from slopewise.numerics.parallel import add, map_ordered, merge_all, spans
 
 
 @dataclass(frozen=True)
 class Periods:
     """The distinct times. Called on a block, it gives each row's place among them."""
 
-    times: Array
+    times: Array | None  # None if each row is later than the one before
+    count: int
 
     @classmethod
     def of(cls, fit: Fit) -> "Periods":
         name = quoted(fit.design.specification.time)
+        if fit.n >= 4 and not fit.design.streams:
+            every = fit.design.whole(Role.TIME)
+            if (every[1:] > every[:-1]).all():
+                return cls(None, fit.n)
 
         def united(earlier: list[Array], later: list[Array]) -> list[Array]:
             parts = earlier + later
@@ -42,23 +48,36 @@ class Periods:
                 f"The time column {name} has only {len(times)} distinct values. Give a finer "
                 "one, or pass it as cluster=."
             )
-        return cls(times)
+        return cls(times, len(times))
 
     def __len__(self) -> int:
-        return len(self.times)
+        return self.count
 
     def __call__(self, block: Block) -> Array:
-        return np.searchsorted(self.times, block[Role.TIME])
+        return block.places if self.times is None else np.searchsorted(self.times, block[Role.TIME])
 
     def scores(self, fit: Fit) -> Array:
-        return np.ascontiguousarray(fit.scores_by(len(self), self)[0].T)
+        if self.times is None:
+            return fit.gather(fit.rank, lambda rows: rows.z * rows.residual)
+        return np.ascontiguousarray(fit.scores_by(self.count, self).T)
 
 
 def _bartlett(scores: Array, lags: int) -> Array:
     """The triangular kernel is the mean square of moving sums, so any lag costs the same."""
-    totals = np.cumsum(np.pad(scores, ((0, 0), (lags + 1, lags))), axis=1)
-    moving = totals[:, lags + 1 :] - totals[:, : -lags - 1]
-    return moving @ moving.T / (lags + 1)
+
+    def windows_ending(ends: slice) -> Array:
+        start = ends.start - lags - 1
+        totals, own = (
+            np.zeros((len(scores), ends.stop - start)),
+            scores[:, max(start, 0) : ends.stop],
+        )
+        totals[:, max(-start, 0) :][:, : own.shape[1]] = own
+        np.cumsum(totals, axis=1, out=totals)
+        moving = totals[:, lags + 1 :] - totals[:, : -lags - 1]
+        return dots(moving, moving)
+
+    parts = spans(scores.shape[1] + lags, max(32_768, 4 * lags))
+    return merge_all(add, map_ordered(windows_ending, parts)) / (lags + 1)
 
 
 def newey_west(fit: Fit, lags: int | None) -> Covariance:
@@ -69,7 +88,7 @@ def newey_west(fit: Fit, lags: int | None) -> Covariance:
     periods = Periods.of(fit)
     scores, count = periods.scores(fit), len(periods)
     order = f"in order of {fit.design.specification.time}"
-    borrowing, notices = borrowing_for(fit, *fit.fold(exact_rows))
+    borrowing, notices = exact_borrowing(fit)
     if fit.n >= 2 * count:
         notices += (
             Caution(

@@ -21,6 +21,8 @@ from slopewise.sources.columns import Column, Labels, Place
 from slopewise.sources.conversion import numbers_like
 from slopewise.sources.table import Chunk, Request, Table
 
+_BLOCK_CELLS = 800_000
+
 
 @dataclass(frozen=True)
 class Specification:
@@ -62,10 +64,15 @@ class Design(KeptRows):
         """The raw columns that the right side reads."""
         return list(dict.fromkeys(r for node in self.formula.variables for r in requests_of(node)))
 
-    @property
+    @functools.cached_property
     def block_rows(self) -> int:
-        """Multiples of the random streams' block, sized so that a block's matrix stays in cache."""
-        return 16_384 if len(self.names) <= 32 else 4_096
+        """Multiples of the random streams' block. Long ones spare Python's overhead, but a block's
+        matrix must stay in cache, and each thread must get a few."""
+        width = len(self.names)
+        rows = 16_384 if width <= 32 else 4_096
+        while rows < 65_536 and 2 * rows * width <= _BLOCK_CELLS and self.n > 8 * rows:
+            rows *= 2
+        return rows
 
     @functools.cached_property
     def is_sparse(self) -> bool:

@@ -72,7 +72,7 @@ class KeptRows(ABC):
     def sums_by(
         self, count: int, codes: Callable[[Block], Array], sums: Callable[[Block, Array], Array]
     ) -> Array:
-        """A row for each code. `sums` gives them for a block, whose codes then run from 0."""
+        """A row for each code. `sums` gives them for a block, up to its highest code."""
 
         def step(block: Block) -> SumsByCode:
             own = codes(block)
@@ -80,6 +80,8 @@ class KeptRows(ABC):
                 present, local = np.unique(own, return_inverse=True)
             else:  # without sorting
                 seen = np.bincount(own) > 0
+                if len(seen) == count and 2 * np.count_nonzero(seen) > count:
+                    return SumsByCode(count, None, sums(block, own))
                 present, local = np.flatnonzero(seen), (np.cumsum(seen) - 1)[own]
             return SumsByCode(count, present, sums(block, local))
 

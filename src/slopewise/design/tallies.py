@@ -74,7 +74,11 @@ class SumsByCode:
 
     def __add__(self, later: "SumsByCode") -> "SumsByCode":
         sums = self.full()
-        sums[slice(None) if later.codes is None else later.codes] += later.sums
+        codes = later.codes
+        if codes is None or (len(codes) and codes[-1] - codes[0] + 1 == len(codes)):  # a quick run
+            sums[0 if codes is None else codes[0] :][: len(later.sums)] += later.sums
+        else:
+            sums[codes] += later.sums
         return SumsByCode(self.count, None, sums)
 
     def __reduce__(self) -> Any:

@@ -182,27 +182,33 @@ class Fit:
         total = total @ self.basis.whitening
         return self.basis.whitening.T @ total if both_sides else total
 
-    def rows_of(self, block: Block) -> Rows:
-        design, basis = self.design, self.basis
+    def _predicted(self, block: Block) -> tuple[Any, Array, Array, Array | None]:
+        """The shifted columns, and the `linear`, `residual` and `root` of `Rows`."""
+        design, shift = self.design, self.basis.shift
+        x: Any
         if self.is_sparse:
-            sparse = design.coding.sparse(block.values, block.rows, None, basis.shift)
-            linear = (self.shifted_coefficients[sparse.columns] * sparse.values).sum(axis=0)
+            x = design.coding.sparse(block.values, block.rows, None, shift)
+            linear = column_dots(self.shifted_coefficients[x.columns], x.values)
         else:
-            x = design.matrix(block, basis.shift)
+            x = design.matrix(block, shift)
             linear = self.shifted_coefficients @ x
         root, residual = self.estimator.working(self, linear, block[Role.RESPONSE] - self.offset)
         if (root_weights := block.root_weights) is not None:
             root = root_weights if root is None else root * root_weights
             residual = residual * root_weights
         linear += self.offset
+        return x, linear, residual, root
+
+    def rows_of(self, block: Block) -> Rows:
+        (x, linear, residual, root), whitening = self._predicted(block), self.basis.whitening
         if self.is_sparse:
-            sparse = sparse if root is None else sparse.scaled(root)
-            leverage = np.maximum(sparse.forms(self._inverse), 0)
-            return Rows(block, sparse, linear, residual, leverage, root, basis.whitening)
-        z = basis.whitening.T @ x
+            x = x if root is None else x.scaled(root)
+            leverage = np.maximum(x.forms(self._inverse), 0)
+            return Rows(block, x, linear, residual, leverage, root, whitening)
+        z = whitening.T @ x
         if root is not None:
             z *= root
-        return Rows(block, z, linear, residual, column_dots(z, z), root, basis.whitening)
+        return Rows(block, z, linear, residual, column_dots(z, z), root, whitening)
 
     def fold(self, step: Callable[[Rows], Out], merge: Callable[[Out, Out], Out] = add) -> Out:
         """`step` on each block, merged in order. A small fit works its rows out only once."""
@@ -240,15 +246,20 @@ class Fit:
 
         return self.design.sums_by(count, codes, sums).T
 
-    def scores_by(self, count: int, codes: Callable[[Block], Array]) -> tuple[Array, Array]:
-        """For each code, the sums of its rows' scores and of their leverages."""
+    def scores_by(self, count: int, codes: Callable[[Block], Array]) -> Array:
+        """For each code, the sum of its rows' scores."""
+        whitening, late = self.basis.whitening, self.basis.is_well_conditioned
 
         def sums(block: Block, local: Array) -> Array:
-            rows = self.rows_of(block)
-            return np.column_stack([rows.scores_by(local), np.bincount(local, rows.leverage)])
+            x, _, residual, root = self._predicted(block)
+            residual = residual if root is None else residual * root
+            if self.is_sparse:
+                return x.scaled(residual).sums_by(local)
+            x = x if late else whitening.T @ x
+            return np.array([np.bincount(local, line * residual) for line in x]).T
 
         found = self.design.sums_by(count, codes, sums)
-        return self.whitened(found[:, :-1]), found[:, -1]
+        return found @ whitening if late else found
 
     def extremes(self) -> tuple[Largest, Largest]:
         """The rows with the largest residuals, and with the most leverage."""

@@ -18,7 +18,7 @@ _SCRATCH = 125_000  # values
 
 @dataclass(frozen=True)
 class Rows:
-    """Totals of `scores_by`, `images`, `grams` and `squares` need the fit's `whitened`."""
+    """Totals of `images`, `grams` and `squares` need the fit's `whitened`."""
 
     block: Block
     x: Array | SparseBlock  # z itself, or else the weighted columns that `whitening` turns into z
@@ -57,15 +57,6 @@ class Rows:
         np.less(self.leverage, FULL_LEVERAGE, out=weights[0])
         np.divide(self.leverage, self.slack, out=weights[1])
         return weights
-
-    def scores_by(self, codes: Array) -> Array:
-        """For each code from 0 up, the sum of its rows' scores."""
-        if not isinstance(x := self.x, SparseBlock):
-            return np.array([np.bincount(codes, line) for line in x * self.residual]).T
-        cells, count = codes * x.width + x.columns, (codes.max() + 1) * x.width
-        return np.bincount(cells.ravel(), (x.values * self.residual).ravel(), count).reshape(
-            -1, x.width
-        )
 
     def along(self, prepared: Array) -> Array:
         """directions @ z, given the fit's `prepared(directions)`."""

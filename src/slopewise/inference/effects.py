@@ -24,12 +24,15 @@ from slopewise.formula.syntax import Name, columns_in
 from slopewise.inference.estimates import Estimates, Inferred, infer
 from slopewise.inference.response_mean import SMEARED_ROWS, ResponseMean
 from slopewise.numerics import Array
+from slopewise.numerics.factorisation import dots
+from slopewise.numerics.parallel import Memo, spans
 from slopewise.result import Result
 from slopewise.sources.columns import Labels
 from slopewise.sources.frames import Library, Records
 from slopewise.sources.table import Request
 
 _AFFORDABLE_WORK = 1e9
+_SCRATCH = 500_000  # values
 Setting = Callable[[Array], Array]  # from a column's values to those to try
 
 
@@ -99,9 +102,10 @@ class _Affected:
     """The part of the design that a change can alter."""
 
     change: Change
-    columns: list[int]
+    columns: Array
     encoding: Encoding
     coding: Coding
+    _memo: Memo = field(default_factory=Memo, init=False, repr=False)
 
     @classmethod
     def each(cls, design: Design, changes: Sequence[Change]) -> list["_Affected"]:
@@ -111,17 +115,32 @@ class _Affected:
                 users[name].append(term)
 
         @functools.cache
-        def part(names: tuple[str, ...]) -> tuple[list[int], Encoding, Coding]:
+        def part(names: tuple[str, ...]) -> tuple[Array, Encoding, Coding]:
             terms = list(dict.fromkeys(term for name in names for term in users[name]))
             nodes = {node: design.encoding.variables[node] for t in terms for node in t.variables}
             columns = {r: design.encoding.columns[r] for node in nodes for r in requests_of(node)}
             encoding = replace(design.encoding, columns=columns, variables=nodes)
-            return design.columns_of(terms), encoding, design.coding.of_terms(terms)
+            return (
+                np.array(design.columns_of(terms), np.intp),
+                encoding,
+                design.coding.of_terms(terms),
+            )
 
         return [cls(c, *part(tuple(name for name, _ in (c.request, *c.held)))) for c in changes]
 
+    @functools.cached_property
+    def is_same_in_all_rows(self) -> bool:
+        """Whether those columns are, before the change and after it."""
+        alone = all(column == self.change.request[0] for column, _ in self.encoding.columns)
+        return alone and self.change.contrast not in ("slope", "+1")
+
     def matrices(self, block: Block) -> tuple[Array, Array, Array | float]:
         """Those columns before and after the change, and what to divide the difference by."""
+        if not self.is_same_in_all_rows:
+            return self._matrices(block)
+        return self._memo.of(0, lambda: self._matrices(block.take(np.zeros(1, int))))
+
+    def _matrices(self, block: Block) -> tuple[Array, Array, Array | float]:
         change, raw = self.change, block[self.change.request]
         before, after = change.before(raw), change.after(raw)
         held = {request: np.array(value) for request, value in change.held.items()}
@@ -132,35 +151,49 @@ class _Affected:
         return x0, x1, after - before if change.per_unit else 1.0
 
 
+def _summed(x: Array, weights: Array) -> Array:
+    """x @ weights, where one column of `x` may stand for all."""
+    return x @ weights if x.shape[1] == len(weights) else x[:, 0] * weights.sum()
+
+
 def _sums(fit: Fit, mean: ResponseMean, parts: Sequence[_Affected], block: Block) -> Array:
     """For each change, sums over the rows of 1, the effect, its square and its gradient."""
     counts = block[Role.WEIGHTS] if fit.weights_are_counts else np.ones(block.size)
     sums = np.zeros((len(parts), 3 + len(fit.coefficients)))
-    if not mean.is_linear:
-        x = fit.design.matrix(block)
-        linear = fit.combine(x.T)
-    for part, found in zip(parts, sums):
-        (x0, x1, step), own = part.matrices(block), fit.shifted_coefficients[part.columns]
-        moved, weight, gradient = x1 - x0, counts / step, found[3:]
-        if mean.is_linear:
-            effect, gradient[part.columns] = own @ moved, moved @ weight
-        else:
-            start = linear + own @ (x0 - x[part.columns])
-            means, slopes = mean.with_slope(np.r_[start, start + own @ moved])
-            (mean0, mean1), (slope0, slope1) = means.reshape(2, -1), slopes.reshape(2, -1)
-            effect, bend = mean1 - mean0, (slope1 - slope0) * weight
-            gradient[:] = x @ bend
-            gradient[part.columns] = moved @ (slope1 * weight) + x0 @ bend
-        found[:3] = counts.sum(), effect @ weight, np.square(effect / step) @ counts
+    x = np.zeros((0, 0)) if mean.is_linear else fit.design.matrix(block)
+
+    @functools.lru_cache(maxsize=1)  # a factor's levels come one after another
+    def rest_of(packed: bytes) -> Array:
+        columns = np.frombuffer(packed, np.intp)
+        return linear - fit.shifted_coefficients[columns] @ x[columns]
+
+    linear = 0.0 if mean.is_linear else fit.combine(x.T)
+    for some in spans(len(parts), _SCRATCH // block.size):
+        bends, own_gradients = np.zeros((some.stop - some.start, x.shape[1])), []
+        for part, found, bend in zip(parts[some], sums[some], bends):
+            (x0, x1, step), own = part.matrices(block), fit.shifted_coefficients[part.columns]
+            moved, weight = x1 - x0, counts / step
+            if mean.is_linear:
+                effect = np.broadcast_to(own @ moved, block.size)
+                own_gradients.append(_summed(moved, weight))
+            else:
+                start = rest_of(part.columns.tobytes()) + own @ x0
+                means, slopes = mean.with_slope(np.concatenate([start, start + own @ moved]))
+                (mean0, mean1), (slope0, slope1) = means.reshape(2, -1), slopes.reshape(2, -1)
+                effect, bend[:] = mean1 - mean0, (slope1 - slope0) * weight
+                own_gradients.append(_summed(moved, slope1 * weight) + _summed(x0, bend))
+            found[:3] = counts.sum(), effect @ weight, np.square(effect / step) @ counts
+        if not mean.is_linear:
+            sums[some, 3:] = dots(bends, x)
+        for part, gradient, own in zip(parts[some], sums[some, 3:], own_gradients):
+            gradient[part.columns] = own
     return sums
 
 
 def _is_constant(mean: ResponseMean, part: _Affected) -> bool:
     """Whether the effect is the same in every row."""
-    change, name = part.change, part.change.request[0]
-    alone = all(column == name for column, _ in part.encoding.columns)
-    straight = part.coding.names == (name,)
-    return mean.is_linear and (straight or (alone and change.contrast not in ("slope", "+1")))
+    straight = part.coding.names == (part.change.request[0],)
+    return mean.is_linear and (straight or part.is_same_in_all_rows)
 
 
 def _averages(
@@ -171,19 +204,20 @@ def _averages(
     design, parts = fit.design, _Affected.each(fit.design, changes)
     varies = np.array([not _is_constant(mean, part) for part in parts])
     varying = list(itertools.compress(parts, varies))
-    work = sum(4 * len(part.columns) + len(design.names) / 8 + 10 for part in varying)
+    own_work = sum(4 * len(part.columns) for part in varying if not part.is_same_in_all_rows)
+    work = own_work + len(varying) * (len(design.names) / 8 + 10)
     every = max(1, math.ceil(design.n / max(4_000, _AFFORDABLE_WORK / max(work, 1))))
     sums, head = np.zeros((len(changes), 3 + len(fit.coefficients))), design.head()
     for k in np.flatnonzero(~varies).tolist():  # one row will do
         row = int(np.abs(head[changes[k].request]).argmax())
         sums[k] = _sums(fit, mean, [parts[k]], Block(head.values, slice(row, row + 1)))
 
-    def step(block: Block) -> Array:
+    def step(block: Block) -> Array | None:
         if every > 1:
             block = block.take(
                 np.flatnonzero(scrambled(block.places.astype(np.uint64)) % every == 0)
             )
-        return _sums(fit, mean, varying, block)
+        return _sums(fit, mean, varying, block) if block.size else None
 
     if varying:
         sums[varies] = design.fold(step)

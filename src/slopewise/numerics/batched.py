@@ -3,6 +3,7 @@
 A symmetric matrix is packed by rows of its lower triangle, one column for each replicate.
 """
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from slopewise.numerics import Array
 from slopewise.numerics.compiled import kernel
 from slopewise.numerics.factorisation import dots, inverse_of_upper, packed_places, row_dots
 from slopewise.numerics.parallel import spans
+from slopewise.numerics.sparse import SparseBlock
 
 _LANES = 64  # loops take it from an array's length: a constant would be unrolled, not vectorised
 _WIDE = 90  # columns
@@ -23,8 +25,9 @@ def packed_size(width: int) -> int:
 
 def pack(matrices: Array) -> Array:
     """From replicates x width x width."""
-    rows, columns = np.tril_indices(matrices.shape[-1])
-    return np.ascontiguousarray(matrices[..., rows, columns].T)
+    width = matrices.shape[-1]
+    flat = matrices.reshape(*matrices.shape[:-2], width * width)
+    return np.ascontiguousarray(flat.take(np.flatnonzero(np.tri(width, dtype=bool)), axis=-1).T)
 
 
 @kernel
@@ -222,6 +225,9 @@ class Columns:
         fill_products(products, np.ascontiguousarray(z))
         return products
 
+    def combined(self, weights: Array) -> Array:
+        return weights @ self.z
+
     def bordered(self, weights: Array, residual: Array | None = None) -> Array:
         """Packed Z' W Z with Z' residual below it, ready for `solve_all`."""
         rank, n = self.z.shape
@@ -232,3 +238,27 @@ class Columns:
         if residual is not None:
             out[-rank - 1 : -1] = dots(self.z, residual)
         return out
+
+
+@dataclass(frozen=True, eq=False)
+class SparseColumns:
+    """The same for z = whitening.T @ x, where x has few entries in a row."""
+
+    x: SparseBlock
+    whitening: Array
+
+    @functools.cached_property
+    def z(self) -> Array:
+        return self.x.combined(self.whitening.T)
+
+    def combined(self, weights: Array) -> Array:
+        return np.ascontiguousarray(self.x.combined(weights @ self.whitening.T))
+
+    def bordered(self, weights: Array, residual: Array | None = None) -> Array:
+        rank = self.whitening.shape[1]
+        out, lower = np.zeros((len(weights), packed_size(rank + 1))), np.tri(rank, dtype=bool)
+        for packed, line in zip(out, weights):
+            packed[: -rank - 1] = (self.whitening.T @ self.x.gram(line) @ self.whitening)[lower]
+        if residual is not None:
+            out[:, -rank - 1 : -1] = self.x.dots(residual) @ self.whitening
+        return out.T

@@ -6,6 +6,7 @@ Hard data get further passes, in extended precision where plain arithmetic would
 """
 
 import contextlib
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -34,7 +35,7 @@ class Basis:
     def rank(self) -> int:
         return int(self.whitening.shape[1])
 
-    @property
+    @functools.cached_property
     def is_well_conditioned(self) -> bool:
         """Then it is as accurate to whiten sums over rows as to whiten the rows."""
         return bool(np.abs(self.whitening * self.scale[:, None]).max() < 100)
@@ -215,12 +216,18 @@ def orthonormal(rows: Array) -> Array:
     rows = rows[lengths > 0] / lengths[lengths > 0, None]
     if len(rows) < 2:
         return rows
+    if rows.shape[1] > max(1_000, 4 * len(rows)):  # far quicker, if they are not nearly dependent
+        values, axes = np.linalg.eigh(dots(rows, rows))
+        if values[0] > 1e-5 * values[-1]:
+            return (axes / np.sqrt(values)).T @ rows
     _, values, basis = np.linalg.svd(rows, full_matrices=False)
     return basis[values > 1e-13 * values[0] * len(rows)]
 
 
 def dots(left: Array, right: Array) -> Array:
     """`left @ right.T`, which for a small result would keep other threads waiting for the GIL."""
+    if left.ndim == right.ndim == 2 and 0 < len(left) <= 2 and left.shape[1] > 8_000:
+        return np.array([np.dot(right, line) for line in left])  # spares BLAS its repacking
     return np.dot(left, right.T)
 
 
@@ -232,8 +239,9 @@ def column_dots(left: Array, right: Array) -> Array:
     return np.einsum("ij,ij->j", left, right)
 
 
+@functools.lru_cache(maxsize=4)
 def packed_places(width: int) -> Array:
-    """Where each cell of a symmetric matrix is, among the rows of its lower triangle."""
+    """Where each cell of a symmetric matrix is, among the rows of its lower triangle. Shared."""
     low, high = np.sort(np.indices((width, width)), axis=0)
     return high * (high + 1) // 2 + low
 

@@ -16,6 +16,9 @@ Item = TypeVar("Item")
 Out = TypeVar("Out")
 
 _worker = threading.local()
+# glibc returns freed scratch to the system, and faults it in again for the next block, until it
+# has seen a larger allocation freed. This one is never touched, so it costs no memory.
+bytes(30 << 20)
 
 
 def thread_count() -> int:

@@ -36,14 +36,24 @@ class SparseBlock:
         """lines @ X.T"""
         return (self._by_row.T @ lines.T).T
 
+    def sums_by(self, codes: Array) -> Array:
+        """For each code from 0 up, the sum of its rows."""
+        cells, count = codes * self.width + self.columns, (codes.max() + 1) * self.width
+        return np.bincount(cells.ravel(), self.values.ravel(), count).reshape(-1, self.width)
+
+    @functools.cached_property
+    def _pairs(self) -> tuple[Array, Array]:
+        """Each pair of entries' cell in the cross-products, and its product. Squares are halved."""
+        first, second = np.triu_indices(len(self.values))
+        products = self.values[first] * self.values[second]
+        products[first == second] /= 2
+        return (self.columns[first] * self.width + self.columns[second]).ravel(), products
+
     def gram(self, weights: Array | float = 1.0) -> Array:
         """X diag(weights) X.T"""
-        first, second = np.triu_indices(len(self.values))
-        products = self.values[first] * self.values[second] * weights
-        products[first == second] /= 2
-        cells = self.columns[first] * self.width + self.columns[second]
-        half = np.bincount(cells.ravel(), products.ravel(), self.width**2).reshape(self.width, -1)
-        return half + half.T
+        cells, products = self._pairs
+        half = np.bincount(cells, (products * weights).ravel(), self.width**2)
+        return half.reshape(self.width, -1) + half.reshape(self.width, -1).T
 
     def forms(self, matrix: Array) -> Array:
         """x' matrix x for each row x, given a symmetric matrix."""

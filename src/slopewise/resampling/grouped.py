@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.covariance.clustered import products_by
+from slopewise.covariance.bundles import products_by
 from slopewise.covariance.serial import Periods
 from slopewise.design.blocks import Block
 from slopewise.design.design import cluster_codes

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from slopewise.design.blocks import Block, Role
+from slopewise.design.tallies import SumsByCode
 from slopewise.fitting.fit import Fit
 from slopewise.numerics import Array, batched, streams
+from slopewise.numerics.factorisation import row_dots
 from slopewise.numerics.grouping import order_by
 from slopewise.numerics.parallel import Memo, spans
 from slopewise.resampling.engine import batch_size
@@ -21,19 +23,25 @@ _AT_ONCE, _PASS_VALUES = 8, 1_000_000
 @dataclass(frozen=True)
 class _Rows:
     block: Block
-    columns: batched.Columns
+    columns: batched.Columns | batched.SparseColumns
     linear: Array
     prior: Array
 
     @classmethod
     def of(cls, fit: Fit, block: Block) -> "_Rows":
-        z = fit.basis.whitening.T @ fit.design.matrix(block, fit.basis.shift)
+        design, basis = fit.design, fit.basis
+        columns: batched.Columns | batched.SparseColumns
+        if fit.is_sparse and fit.n > 10 * fit.rank:
+            x = design.coding.sparse(block.values, block.rows, None, basis.shift)
+            columns = batched.SparseColumns(x, basis.whitening)
+        else:
+            columns = batched.Columns.of(basis.whitening.T @ design.matrix(block, basis.shift))
         prior = np.ones(block.size) if block.weights is None else block.weights
-        return cls(block, batched.Columns.of(z), fit.effects @ z, prior)
+        return cls(block, columns, columns.combined(fit.effects), prior)
 
     def excess(self, moves: Array) -> Array:
         """Each row's p - 1/2 in each replicate."""
-        excess = moves.T @ self.columns.z
+        excess = self.columns.combined(moves.T)
         excess += self.linear
         np.exp(np.minimum(excess, 700, out=excess), out=excess)
         excess += 1
@@ -62,7 +70,8 @@ class LogisticRefits:
         cls, fit: Fit, seed: int, label: str, grouping: Grouping | None, parametric: bool
     ) -> "LogisticRefits":
         design, whole = fit.design, None
-        if parametric or not (design.streams or fit.n > 4 * design.block_rows):
+        is_long = fit.n > (1_000_000 if fit.is_sparse else 4 * design.block_rows)
+        if parametric or not (design.streams or is_long):
             way_out = "Use method='pairs', which streams."
             whole = _Rows.of(
                 fit, design.hold("The parametric bootstrap", way_out, 2 * fit.rank + 8)
@@ -72,7 +81,8 @@ class LogisticRefits:
     @property
     def batch(self) -> int:
         if self.whole:
-            return batch_size(self.fit.n, 40_000, max(1, min(32, 1_000_000 // self.fit.n)))
+            widest = max(self.fit.n, self.fit.rank**2 * self.fit.is_sparse)
+            return batch_size(widest, 40_000, max(1, min(32, 1_000_000 // widest)))
         groups = self.grouping.segments if self.grouping else 0
         return max(1, _PASS_VALUES // (self.fit.rank * (self.fit.rank + groups)))
 
@@ -169,7 +179,7 @@ class LogisticRefits:
 
         def sums(block: Block, codes: Array) -> Array:
             rows, order = self.whole or _Rows.of(self.fit, block), order_by(codes)
-            starts, found = np.unique(codes[order], return_index=True)[1], []
+            (present, starts), found = np.unique(codes[order], return_index=True), []
             for part in spans(moves.shape[1], self.batch if self.whole else _AT_ONCE):
                 score = (block[Role.RESPONSE] - 0.5 - rows.excess(moves[:, part])) * rows.prior
                 score = score[:, order]
@@ -177,7 +187,8 @@ class LogisticRefits:
                     np.add.reduceat(score * z, starts, axis=1) for z in rows.columns.z[:, order]
                 ]
                 found.append(np.stack(lines, axis=1))
-            return np.concatenate(found).reshape(-1, len(starts)).T
+            by_code = np.concatenate(found).reshape(-1, len(starts)).T
+            return SumsByCode(present[-1] + 1, present, by_code).full()
 
         if self.whole:
             found = sums(self.whole.block, grouping.segment_of(self.whole.block))
@@ -194,13 +205,12 @@ class LogisticRefits:
         if self.parametric:
             return np.square(units).sum(axis=1)
 
-        def squares(lines: Array) -> Array:
-            return np.square(units @ lines).sum(axis=1)
-
         if not self.grouping:
-            return self.fit.fold(lambda rows: squares(rows.z * rows.residual))
+            meat = self.fit.fold(lambda rows: rows.squares(rows.residual))
+            return row_dots(units @ self.fit.whitened(meat, both_sides=True), units)
         scores = self._group_scores(self.grouping, np.zeros((self.fit.rank, 1)))[0]
-        return squares(self.grouping.over_units(scores)) / self.grouping.length
+        along = units @ self.grouping.over_units(scores)
+        return row_dots(along, along) / self.grouping.length
 
 
 def _plain_products(rows: _Rows, which: Array, weights: Array, response: Array) -> Array:

@@ -140,6 +140,8 @@ class Scores:
         )
 
     def by_unit(self, units: Array, lines: Array) -> Array:
+        if np.array_equal(units, np.arange(len(units))):
+            return lines
         return np.array([np.bincount(units, line) for line in lines]).reshape(-1, units.max() + 1)
 
     def permuting(self, units: Array, seed: int, reps: int, strata: Array, method: str) -> Null:
@@ -161,7 +163,7 @@ class Scores:
                 return statistic(x[:, np.argsort(ways.orders[replicates])].transpose(1, 0, 2))
             return statistic(np.stack([ways.shuffled(replicates, line) for line in x], axis=1))
 
-        batch = batch_size(x.size, 60_000)
+        batch = batch_size(x.size, 60_000, max(1, min(len(crossing), 64, 4_000_000 // x.size)))
         return Null(
             float(statistic(x[None])[0]),
             replicated,

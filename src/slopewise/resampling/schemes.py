@@ -4,7 +4,7 @@ import numpy as np
 
 from slopewise.covariance.base import Borrowing
 from slopewise.covariance.choice import dependence
-from slopewise.covariance.rowwise import borrowing_for, exact_rows
+from slopewise.covariance.rowwise import exact_borrowing
 from slopewise.errors import SlopewiseError, choose, listing, quoted
 from slopewise.fitting.fit import Fit
 from slopewise.inference.estimates import Estimates
@@ -107,7 +107,7 @@ def pinned_directions(estimates: Estimates, method: str) -> Borrowing:
     if fit.traits.projects and method in ("pairs", "cluster"):
         found = estimates.using("HC2" if method == "pairs" else "CR2").covariance.borrowing
     elif fit.traits.has_errors and method in ("pairs", "cluster", "block"):
-        found = borrowing_for(fit, *fit.fold(exact_rows))[0]
+        found = exact_borrowing(fit)[0]
     return found or Borrowing(np.empty((0, fit.rank)), fit.df_residual)
 
 

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from slopewise.covariance.base import Covariance
-from slopewise.covariance.clustered import Bundle, bundles
+from slopewise.covariance.bundles import Bundle, bundles
 from slopewise.fitting.fit import Fit
 from slopewise.fitting.rows import FULL_LEVERAGE, Rows
 from slopewise.numerics import Array, streams
 from slopewise.numerics.distributions import ratio
+from slopewise.numerics.factorisation import complement
 from slopewise.numerics.parallel import Memo, spans
 from slopewise.resampling.engine import batch_size, on_whole_streams, run, simulated_p, tail_count
 from slopewise.resampling.responses import error_scale
@@ -33,10 +34,6 @@ def _restricted(bundle: Bundle, along: Array, values: Array) -> Array:
     lean = along / slack
     share = (lean * values).sum(axis=1) / (1 + (lean * along).sum(axis=1))
     return values / slack - lean * share[:, None]
-
-
-def _per_unit(values: Array, bundle: Bundle) -> Array:
-    return np.einsum("uk,ukr->ru", values, bundle.z)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +110,21 @@ class WildUnits:
 
         return lambda replicates: self._fold(functools.partial(step, replicates))
 
+    @functools.cached_property
+    def _reduced(self) -> dict[int, Array]:
+        """Each bundle's rows in fewer coordinates, where those span all rows that have a residual.
+
+        A variance rests on nothing else, and with an effect for each cluster that leaves very few.
+        """
+        exact = self.robust.borrowing.rows if self.robust.borrowing else ()
+        if not self.bundles or 4 * len(exact) < self.fit.rank:
+            return {}
+        span = complement(np.asarray(exact))
+        return {int(bundle.clusters[0]): bundle.along(span) for bundle in self.bundles}
+
+    def _per_unit(self, values: Array, bundle: Bundle) -> Array:
+        return np.einsum("uk,ukr->ru", values, self._reduced.get(bundle.clusters[0], bundle.z))
+
     def _adjusted(self, bundle: Bundle) -> Array:
         exact = bundle.leverage >= FULL_LEVERAGE
         return bundle.residual * bundle.adjustment(0.5) / error_scale(self.fit) + exact
@@ -123,7 +135,7 @@ class WildUnits:
         pairs = np.triu_indices(count)
 
         def images(bundle: Bundle) -> Array:
-            return _per_unit(bundle.z @ unit * bundle.adjustment(0.5), bundle)
+            return self._per_unit(bundle.z @ unit * bundle.adjustment(0.5), bundle)
 
         def tabulate(bundle: Bundle) -> tuple[Array, Array]:
             along = bundle.z @ unit
@@ -134,25 +146,26 @@ class WildUnits:
             )
             own = np.array([(along * bundle.adjustment(0.5) * v).sum(axis=1) for v in vectors])
             mixed = (own[:, None] * images(bundle)).reshape(-1, own.shape[1])
-            scores = [_per_unit(vector, bundle) for vector in vectors]
-            return np.vstack([*scores, mixed]), own[pairs[0]] * own[pairs[1]]
+            moves = [(along * vector).sum(axis=1) for vector in vectors]
+            scores = [self._per_unit(vector, bundle) for vector in vectors]
+            return np.vstack([*moves, *scores, mixed]), own[pairs[0]] * own[pairs[1]]
 
         spread = self._fold(lambda units, _: sum(t @ t.T for t in map(images, units)))
         sums, borrowed = self._summer(tabulate), self.robust.borrowed(unit[None])[0]
 
         def work(replicates: Array) -> Array:
             first, second = sums(replicates)
-            refit, mixed = first.reshape(2, count, self.fit.rank, -1)
+            refit, mixed = first[count:].reshape(2, count, len(spread), len(replicates))
             half = np.einsum("irb,jrb->ijb", refit, spread @ refit / 2 - mixed)
             second += (half + half.transpose(1, 0, 2))[pairs]
             second[0] += borrowed
-            return np.vstack([unit @ refit, second])
+            return np.vstack([first[:count], second])
 
         return work
 
     def deviations(self, replicates: Array, units: Array) -> Array:
         def tabulate(bundle: Bundle) -> tuple[Array, Array]:
-            scores = units @ _per_unit(self._adjusted(bundle), bundle)
+            scores = units @ np.einsum("uk,ukr->ru", self._adjusted(bundle), bundle.z)
             return scores, scores[:0]
 
         if (key := units.tobytes()) not in self._kept:
