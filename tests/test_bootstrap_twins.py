@@ -152,6 +152,19 @@ def test_wild(weights, clustered):
         assert result.tidy()["conf_low"][1] == found["conf_low"]
 
 
+def test_wild_clusters_with_an_effect_each_test_the_slope_as_if_those_were_absorbed():
+    data = table(90)
+    groups = data["cluster"]
+    means = {name: np.bincount(groups, data[name]) / np.bincount(groups) for name in "yxw"}
+    within = {name: data[name] - mean[groups] for name, mean in means.items()}
+    found, expected = (
+        sw.ols(formula, rows, cluster=groups).bootstrap("wild_cluster", reps=REPS, seed=1).tidy()
+        for formula, rows in [("y ~ x + w + C(cluster)", data), ("y ~ 0 + x + w", within)]
+    )
+    for name in ("std_error", "conf_low", "conf_high"):
+        assert found[name][1:3].to_numpy() == pytest.approx(expected[name].to_numpy(), rel=1e-5)
+
+
 def test_clusters():
     data = table(90)
     x, y, groups = matrix(data, "x", "w"), data["y"], data["cluster"]

@@ -138,6 +138,38 @@ def test_many_clusters_and_huge_ones(n, count):
     assert_close(model.with_se("CR1").vcov(), clustered(x, data["y"], codes, 0)[0] * stata)
 
 
+def test_cluster_degrees_of_freedom_are_bracketed_closely_where_they_are_costly():
+    data, x = made_up(30_000, 40)
+    codes = np.arange(30_000) % 2_000
+    found = sw.ols("y ~ .", data, cluster=codes).tidy()["df"].to_numpy()
+    expected = clustered(x, data["y"], codes, 0.5)[1]
+    assert_close(stats.t.ppf(0.975, found), stats.t.ppf(0.975, expected), 3e-6)
+
+
+@pytest.mark.parametrize("lone", [None, 7, 11_998])
+def test_a_long_table_has_its_rows_with_leverage_one_found(lone):
+    data, codes = made_up(12_000, 2)[0], np.arange(12_000) // 40
+    data["alone"] = np.arange(12_000) == lone if lone else np.arange(12_000) % 3 == 0
+    over_time = sw.ols("y ~ .", data, time=np.arange(12_000), lags=0)
+    assert_close(over_time.vcov(), sw.ols("y ~ .", data, se="HC0").vcov())
+    assert bool(over_time.notices) == bool(lone)
+    assert bool(sw.ols("y ~ .", data, cluster=codes, se="CR1").notices) == bool(lone)
+
+
+@pytest.mark.parametrize("is_in_order", [True, False])
+def test_a_long_series_sums_its_lags(is_in_order):
+    (data, x), lags = made_up(70_000, 2), 9
+    scores = np.linalg.pinv(x) * (data["y"] - x @ np.linalg.lstsq(x, data["y"])[0])
+    half = sum(
+        (1 - lag / (lags + 1)) * scores[:, lag:] @ scores[:, :-lag].T for lag in range(1, lags + 1)
+    )
+    table = (
+        pl.DataFrame(data).with_row_index("t").sample(fraction=1, shuffle=not is_in_order, seed=1)
+    )
+    found = sw.ols("y ~ x0 + x1", table, time="t", lags=lags).vcov()
+    assert_close(found, scores @ scores.T + half + half.T)
+
+
 def test_cluster_effects_leave_the_slope_as_if_they_were_absorbed():
     data, x = made_up(120, 1, 12)
     model = sw.ols("y ~ x0 + g", data, cluster="g")
@@ -205,9 +237,12 @@ def test_sparse_rows_give_what_dense_ones_do(fit, formula, monkeypatch):
             m.augment(),
             fit(formula, data, cluster="c").tidy(),
             fit(formula, data, cluster="c", se="CR1").tidy(),
+            m.bootstrap(reps=8, seed=1).tidy(),
+            m.effects().tidy(),
         )
         if fit is sw.ols:
-            tables += (m.bootstrap(reps=8, seed=1).tidy(),)
+            by_level = fit(formula, data, cluster="g")
+            tables += (by_level.tidy(), by_level.with_se("CR1").tidy())
         return m.estimates.fit.is_sparse, [
             t.select(pl.selectors.numeric()).to_numpy() for t in tables
         ]
