@@ -16,6 +16,7 @@ from slopewise.numerics import Array
 from slopewise.numerics.sparse import SparseBlock
 
 _ONE: Array = np.ones((1, 1))
+_FEW_LEVELS = 12
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,12 @@ class Variable:
         return [f"{self.name}[{prefix}{level}]" for level in shown]
 
     def columns(self, values: Array, full: bool) -> Array:
-        """One row for each column of the design."""
+        """One row for each column of the design. A few indicators are quickest as booleans."""
         if not self.levels:
             return values if values.ndim == 2 else values[None]
+        if len(self.levels) <= _FEW_LEVELS and self.is_indicator(full):
+            shown = [[k] for k in range(len(self.levels)) if full or k != self.reference]
+            return values.astype(np.int8) == np.array(shown, np.int8)
         indicators = np.zeros((len(self.levels), len(values)))
         if full:
             indicators[values, np.arange(len(values))] = 1
@@ -75,6 +79,14 @@ class Coding:
     @functools.cached_property
     def _widths(self) -> list[list[int]]:
         return [[len(v.column_names(full)) for v, full in product] for product in self.products]
+
+    @functools.cached_property
+    def _plain(self) -> list[str | None]:
+        """The name of each product that is one column of numbers as they stand."""
+        return [
+            v.name if v and not v.levels and v.suffixes == ("",) else None
+            for v in (product[0][0] if len(product) == 1 else None for product in self.products)
+        ]
 
     @functools.cached_property
     def entries(self) -> int:
@@ -130,7 +142,11 @@ class Coding:
         size, at = rows.stop - rows.start, 0
         out = np.empty((len(self.names) + (last is not None), size))
         less = (np.zeros(len(out)) if shift is None else shift)[:, None]
-        for product in self.products:
+        for product, name in zip(self.products, self._plain):
+            if name:
+                np.subtract(values[name][rows], less[at], out[at])
+                at += 1
+                continue
             piece = _ONE
             for variable, full in product:
                 part = variable.columns(values[variable.name][..., rows], full)
@@ -150,6 +166,9 @@ def _codings(factors: Sequence[str], spanned: set[frozenset[str]]) -> list[dict[
     The cells of a set of factors split into one orthogonal piece for each subset. A piece
     without a factor and the piece with it make up that factor's full coding together.
     """
+    if not factors and not spanned:
+        spanned.add(frozenset())
+        return [{}]
     sizes = range(len(factors) + 1)
     subsets = [subset for size in sizes for subset in itertools.combinations(factors, size)]
     pieces = [

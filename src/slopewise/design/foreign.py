@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from slopewise.design.blocks import Role
+from slopewise.design.blocks import Block
 from slopewise.design.build import build_design, design_of
 from slopewise.design.design import Design, Specification
 from slopewise.errors import SlopewiseError, quoted
@@ -21,8 +21,23 @@ def _used_frame(model: Any) -> Any:
     if not hasattr(frame, "iloc"):
         return None
     # By position, since an index may repeat its labels.
-    kept = np.delete(np.arange(len(frame)), getattr(model.data, "missing_row_idx", []))
-    return frame.iloc[kept] if len(kept) == len(model.endog) else None
+    if len(missing := getattr(model.data, "missing_row_idx", [])):
+        frame = frame.iloc[np.delete(np.arange(len(frame)), missing)]
+    return frame if len(frame) == len(model.endog) else None
+
+
+def _has_the_same_columns(design: Design, model: Any) -> bool:
+    order = [model.exog_names.index(name) for name in design.names]
+
+    def differences(block: Block) -> int:
+        rows = slice(block.start, block.start + block.size)
+        theirs = [*(model.exog[rows, k] for k in order), model.endog[rows]]
+        return sum(
+            not (np.array_equal(one, other) or np.allclose(one, other, rtol=1e-10, atol=0))
+            for one, other in zip(design.matrix(block, with_response=True), theirs)
+        )
+
+    return not design.fold(differences)
 
 
 def _from_formula(model: Any, roles: dict[str, Any]) -> Design | None:
@@ -32,11 +47,9 @@ def _from_formula(model: Any, roles: dict[str, Any]) -> Design | None:
         return None
     with contextlib.suppress(SlopewiseError):
         design = design_of(model.formula, frame, **roles)
-        if design.n == len(model.endog) and sorted(design.names) == sorted(model.exog_names):
-            theirs = model.exog.T[[model.exog_names.index(name) for name in design.names]]
-            same = np.allclose(design.matrix(design.head(design.n)), theirs, rtol=1e-10, atol=0)
-            if same and np.allclose(design.whole(Role.RESPONSE), model.endog, rtol=1e-10, atol=0):
-                return design
+        is_alike = design.n == len(model.endog) and sorted(design.names) == sorted(model.exog_names)
+        if is_alike and _has_the_same_columns(design, model):
+            return design
     return None
 
 

@@ -13,7 +13,7 @@ from slopewise.design.stores import Held, Stream
 from slopewise.design.tallies import SumsByCode, Tally, scrambled
 from slopewise.numerics import Array
 from slopewise.numerics.memory import require_memory
-from slopewise.numerics.parallel import add
+from slopewise.numerics.parallel import add, map_ordered
 from slopewise.sources.frames import Records, to_frame
 from slopewise.sources.table import Table
 
@@ -135,8 +135,9 @@ class KeptRows(ABC):
             return self.store.tabulate(step)
         labels = self.table.row_labels(self.whole(Role.POSITION))
         parts = self.fold(lambda block: [step(block, labels[block.start :][: block.size])])
-        records = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        frame = to_frame(records, self.table.library)
+        apply = map_ordered if len(parts) > 4 else map
+        columns = apply(np.concatenate, [[part[name] for part in parts] for name in parts[0]])
+        frame = to_frame(dict(zip(parts[0], list(columns))), self.table.library, copy=False)
         return self.table.as_given(frame)
 
     def take(self, rows: Array) -> Block:

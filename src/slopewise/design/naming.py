@@ -89,6 +89,9 @@ def _by_name(table: Table, wanted: Sequence[Any]) -> Array:
     else:
         positions = np.arange(table.size)
     names = table.row_labels(positions)
+    if names.dtype.kind in "iu" and all(isinstance(name, int | np.integer) for name in wanted):
+        present = np.isin(names, wanted)  # spares listing every row's name
+        positions, names = positions[present], names[present]
     names = np.array(list(table.index), object) if names.dtype.kind in "mM" else names
     sought, known = set(wanted), names.tolist()
     for missing in sought.difference(known):
@@ -104,12 +107,16 @@ def positions_of(table: Table, rows: Any, label: str | None) -> Array:
         return _by_condition(table, rows)
     if is_from(rows, "pandas", "Series") and rows.dtype.kind == "b":
         rows = table.with_column("rows", rows).extra["rows"]
-    wanted: Sequence[Any] = (
-        [rows] if isinstance(rows, str) or not hasattr(rows, "__iter__") else list(rows)
-    )
-    if not all(isinstance(row, Hashable) and not isinstance(row, pl.Expr) for row in wanted):
-        raise SlopewiseError("Give the rows' names, a mask, or a condition as text like 'x > 30'.")
-    if wanted and all(isinstance(row, bool | np.bool_) or row is None for row in wanted):
+    is_mask = str(getattr(rows, "dtype", "")) in ("bool", "Boolean") and np.ndim(rows) == 1
+    wanted: Any = rows
+    if not is_mask:
+        wanted = [rows] if isinstance(rows, str) or not hasattr(rows, "__iter__") else list(rows)
+        if not all(isinstance(row, Hashable) and not isinstance(row, pl.Expr) for row in wanted):
+            raise SlopewiseError(
+                "Give the rows' names, a mask, or a condition as text like 'x > 30'."
+            )
+        is_mask = wanted and all(isinstance(row, bool | np.bool_) or row is None for row in wanted)
+    if is_mask:
         if len(wanted) != table.size:
             raise SlopewiseError(
                 f"The mask has {len(wanted):,} values but the table has {table.size:,} rows. Give "

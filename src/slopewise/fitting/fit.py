@@ -12,7 +12,7 @@ from slopewise.design.design import Design
 from slopewise.design.tallies import Largest
 from slopewise.fitting.rows import Rows
 from slopewise.numerics import Array
-from slopewise.numerics.factorisation import Basis, column_dots
+from slopewise.numerics.factorisation import Basis, column_dots, stepped_product
 from slopewise.numerics.parallel import Memo, add, map_ordered, merge_all
 from slopewise.sources.frames import Records
 
@@ -205,7 +205,7 @@ class Fit:
             x = x if root is None else x.scaled(root)
             leverage = np.maximum(x.forms(self._inverse), 0)
             return Rows(block, x, linear, residual, leverage, root, whitening)
-        z = whitening.T @ x
+        z = stepped_product(whitening.T, x)
         if root is not None:
             z *= root
         return Rows(block, z, linear, residual, column_dots(z, z), root, whitening)

@@ -114,10 +114,8 @@ class Likelihood:
         It converges only when the step itself vanishes, which under separation it never does.
         """
         state, before = start if isinstance(start, State) else self.at(start), None
-        free = np.eye(len(state.point)) if free is None else free
         for _ in range(steps or (500 if self.firth else 60)):
-            curvature, gradient = free @ state.steering @ free.T, free @ state.score
-            step = _solved(curvature, gradient) @ free
+            step = _newton_step(state, free)
             if np.linalg.norm(step) <= 1e-10 * (np.linalg.norm(state.point) + self.design.n**0.5):
                 return replace(state, point=state.point + step, converged=True)
             if self.firth and before is not None and state.penalised_curvature is None:
@@ -134,16 +132,20 @@ class Likelihood:
                     reach = length
                 # A ridge, unlike halving, also turns the step away from directions that are flat.
                 reach /= 2
-                ridge = np.linalg.norm(gradient) / reach * np.eye(len(free))
-                step = _solved(curvature + ridge, gradient) @ free
+                step = _newton_step(before, free, reach)
             else:
                 return before
         return state
 
 
-def _solved(curvature: Array, gradient: Array) -> Array:
-    """Newton's step, or NaN where the curvature has vanished."""
+def _newton_step(state: State, free: Array | None, reach: float | None = None) -> Array:
+    """No longer than any `reach`, and NaN where the curvature has vanished."""
+    curvature, gradient = state.steering, state.score
+    if free is not None:
+        curvature, gradient = free @ curvature @ free.T, free @ gradient
+    if reach is not None:
+        curvature = curvature + np.linalg.norm(gradient) / reach * np.eye(len(gradient))
     with contextlib.suppress(np.linalg.LinAlgError):
         if np.abs(step := np.linalg.solve(curvature, gradient)).max(initial=0) < 1e100:
-            return step
-    return np.full(len(gradient), np.nan)
+            return step if free is None else step @ free
+    return np.full(len(state.point), np.nan)

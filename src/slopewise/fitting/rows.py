@@ -7,7 +7,7 @@ import numpy as np
 
 from slopewise.design.blocks import Block
 from slopewise.numerics import Array
-from slopewise.numerics.factorisation import dots
+from slopewise.numerics.factorisation import dots, stepped_product
 from slopewise.numerics.parallel import spans
 from slopewise.numerics.sparse import SparseBlock
 
@@ -60,7 +60,9 @@ class Rows:
 
     def along(self, prepared: Array) -> Array:
         """directions @ z, given the fit's `prepared(directions)`."""
-        return self.x.combined(prepared) if isinstance(self.x, SparseBlock) else prepared @ self.x
+        if isinstance(self.x, SparseBlock):
+            return self.x.combined(prepared)
+        return stepped_product(prepared, self.x)
 
     def images(self, lines: Array, factors: Array) -> Array:
         """lines @ (z * factors).T"""

@@ -15,6 +15,7 @@ from slopewise.fitting.fit import Fit
 from slopewise.fitting.profiles import profile
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import f_p_value, ratio, t_critical, t_p_value
+from slopewise.numerics.factorisation import whitener
 from slopewise.numerics.parallel import Memo
 from slopewise.sources.frames import Library
 
@@ -266,7 +267,10 @@ class Estimates:
     def _wald_f(self, directions: Array, departure: Array) -> float | None:
         if not len(directions):
             return None
-        variances, axes = np.linalg.eigh(directions @ self.covariance.matrix @ directions.T)
+        matrix = directions @ self.covariance.matrix @ directions.T
+        if len(matrix) > 20 and not self.fit.exact and (root := whitener(matrix, 1e12)) is not None:
+            return float(np.square(directions @ departure @ root).mean())
+        variances, axes = np.linalg.eigh(matrix)
         if self.fit.exact:
             variances = np.maximum(variances, 1e-3 * variances[-1])
         elif variances[0] <= 1e-13 * variances[-1]:

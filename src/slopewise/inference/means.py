@@ -16,7 +16,7 @@ from slopewise.errors import SlopewiseError, choose, quoted, suggestion
 from slopewise.fitting.common import weight_sums
 from slopewise.formula.terms import Term
 from slopewise.inference.estimates import Estimates, Inferred
-from slopewise.numerics import Array
+from slopewise.numerics import Array, tukey
 from slopewise.numerics.distributions import t_critical
 from slopewise.result import Result
 from slopewise.sources.columns import Labels, number_text
@@ -39,8 +39,6 @@ def adjusted(pairs: Inferred, groups: int, method: str, level: float) -> Inferre
         return pairs
     p_value, critical = pairs.p_value.copy(), np.full(len(pairs.df), np.nan)
     if method == "tukey":
-        from slopewise.numerics import tukey  # SciPy's interpolation is slow to import
-
         p_value[known] = tukey.tukey_p_value(pairs.statistic[known], pairs.df[known], groups)
         critical[known] = tukey.tukey_critical(level, pairs.df[known], groups)
     else:
@@ -181,9 +179,9 @@ def level_means(estimates: Estimates, factors: str | Sequence[str], adjust: str)
     levels = [", ".join(cell) for cell in itertools.product(*(settings[r][1] for r in chosen))]
     rows = np.hstack([_term_rows(design, term, fixed, grids) for term in design.coding.spans])
 
-    means = estimates.estimable_combinations(rows)
     earlier, later, names = all_pairs(levels)
-    pairs = estimates.estimable_combinations(rows[later] - rows[earlier])
+    both = estimates.estimable_combinations(np.vstack([rows, rows[later] - rows[earlier]]))
+    means, pairs = map(both.take, np.split(np.arange(len(both.df)), [len(rows)]))
     notices = []
     if len(grids) > len(chosen):
         notices.append(

@@ -10,6 +10,7 @@ from slopewise.fitting.fit import Fit
 from slopewise.fitting.rows import Rows
 from slopewise.inference.scales import ResponseScale, response_scale
 from slopewise.numerics import Array
+from slopewise.numerics.interpolation import from_even_grid
 
 _GRID, _RESIDUAL_POINTS = 513, 400
 SMEARED_ROWS = 100_000
@@ -70,11 +71,9 @@ class ResponseMean:
             return self.scale.back(linear) * self.scale.back(self.errors).mean() * self.correction
         finite = linear[np.isfinite(linear)]
         if finite.size > 8 * _GRID:
-            from scipy.interpolate import CubicSpline  # slow to import
-
             grid = np.linspace(finite.min(), finite.max() + self._step, _GRID)
             if np.isfinite(means := self.at(grid)).all():
-                return CubicSpline(grid, means)(linear)
+                return from_even_grid(grid[0], grid[-1], means)(linear)
         return self.scale.back(linear[:, None] + self.errors).mean(axis=1) * self.correction
 
     def with_slope(self, linear: Array) -> tuple[Array, Array]:

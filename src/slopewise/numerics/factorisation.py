@@ -14,6 +14,7 @@ import numpy as np
 
 from slopewise.numerics import Array
 from slopewise.numerics.extended import exact_combinations, exact_dots, power_of_two_above, two_sum
+from slopewise.numerics.parallel import spans
 
 EPSILON = float(np.finfo(float).eps)
 _MOST_PASSES = 8
@@ -57,7 +58,10 @@ class Basis:
 
     def lost_without(self, columns: list[int]) -> Array:
         """Orthonormal directions that the span loses without the given columns."""
-        dropped = np.isin(np.arange(len(self.aliased)), columns)
+        if not len(columns):
+            return self.whitening[:0]
+        dropped = np.zeros(len(self.aliased), bool)
+        dropped[columns] = True
         lost = self.whitening[dropped & ~self.aliased]
         # An aliased column that stays can stand in for a dropped one.
         stand_ins = self.null_space[dropped & ~self.aliased][:, ~dropped[self.aliased]]
@@ -210,16 +214,26 @@ def solve(
     return Solution(basis, coefficients, shifted, root[:, -1], float(pivots[-1]), bool(skipped[-1]))
 
 
+def whitener(matrix: Array, most_condition: float) -> Array | None:
+    """W with W' matrix W = I, if the matrix is surely that well conditioned.
+
+    It takes a tenth of the time of eigenvalues, to which the caller can then fall back.
+    """
+    with contextlib.suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+        inverse = inverse_of_upper(np.linalg.cholesky(matrix).T)
+        if np.square(inverse).sum() * np.linalg.norm(matrix) < most_condition:
+            return inverse
+    return None
+
+
 def orthonormal(rows: Array) -> Array:
     """An orthonormal basis, as rows, of the span of `rows`, whatever their lengths."""
-    lengths = np.linalg.norm(rows, axis=1)
+    lengths = np.sqrt(row_dots(rows, rows))
     rows = rows[lengths > 0] / lengths[lengths > 0, None]
     if len(rows) < 2:
         return rows
-    if rows.shape[1] > max(1_000, 4 * len(rows)):  # far quicker, if they are not nearly dependent
-        values, axes = np.linalg.eigh(dots(rows, rows))
-        if values[0] > 1e-5 * values[-1]:
-            return (axes / np.sqrt(values)).T @ rows
+    if rows.size > 2_000 and (mixing := whitener(dots(rows, rows), 1e6)) is not None:
+        return mixing.T @ rows
     _, values, basis = np.linalg.svd(rows, full_matrices=False)
     return basis[values > 1e-13 * values[0] * len(rows)]
 
@@ -229,6 +243,18 @@ def dots(left: Array, right: Array) -> Array:
     if left.ndim == right.ndim == 2 and 0 < len(left) <= 2 and left.shape[1] > 8_000:
         return np.array([np.dot(right, line) for line in left])  # spares BLAS its repacking
     return np.dot(left, right.T)
+
+
+def stepped_product(left: Array, right: Array) -> Array:
+    """`left @ right`, skipping the zeros at the ends of the rows of a large triangular `left`."""
+    if left.shape[1] < 96 or len(left) < 64 or right.shape[1] < 512:
+        return left @ right
+    out = np.empty((len(left), right.shape[1]))
+    for part in spans(len(left), max(32, len(left) // 5)):
+        used = np.asarray(left[part].any(axis=0))
+        own = slice(used.argmax(), len(used) - used[::-1].argmax())
+        np.matmul(left[part, own], right[own], out=out[part])
+    return out
 
 
 def row_dots(left: Array, right: Array) -> Array:

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import special
-from scipy.interpolate import CubicSpline
 
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import t_critical
+from slopewise.numerics.interpolation import from_even_grid
 from slopewise.numerics.parallel import spans
 
 _WIDEST = 40.0
@@ -17,14 +17,14 @@ _WIDEST = 40.0
 @functools.lru_cache(maxsize=16)
 def _range_tail(groups: int) -> Callable[[Array], Array]:
     """P(range of `groups` standard normals > w), by the trapezoid rule on the maximum."""
-    widths = np.linspace(0, _WIDEST, 1601)[:, None]
+    widths = np.linspace(0, _WIDEST, 801)[:, None]
     top = widths / 2 + np.linspace(-9, 9, 181)
     below = special.ndtr(top)
     share = np.minimum(special.ndtr(top - widths) / below, 1 - 1e-16)
     outside = -np.expm1((groups - 1) * np.log1p(-share))
     density = groups * np.exp(-top * top / 2) / np.sqrt(2 * np.pi) * below ** (groups - 1)
-    spline = CubicSpline(widths[:, 0], np.log((density * outside).sum(axis=1) * 0.1))
-    return lambda width: np.exp(spline(np.minimum(width, _WIDEST)))
+    log_tail = from_even_grid(0, _WIDEST, np.log((density * outside).sum(axis=1) * 0.1))
+    return lambda width: np.exp(log_tail(np.minimum(width, _WIDEST)))
 
 
 def tukey_p_value(statistic: Array, df: Array, groups: int) -> Array:

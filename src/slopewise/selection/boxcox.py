@@ -76,12 +76,16 @@ def _profiler(fit: Fit, family: str, logs: float, signed_logs: float) -> Callabl
         if family != "boxcox":
             return np.array([yeo_johnson(y, power) - yeo_johnson(first, power) for power in powers])
         safe = np.where(powers == 0, 1e-30, powers)[:, None]
-        return np.expm1(np.clip(safe * (np.log(y) - centre), -150, 150)) / safe
+        values = safe * (np.log(y) - centre)
+        np.expm1(np.minimum(values, 150, out=values), out=values)
+        values *= 1 / safe
+        return values
 
     def profile(powers: Array) -> Array:
         def step(rows: Rows) -> tuple[Array, Array]:
             values = transformed(response(rows.block), powers)
-            values *= 1.0 if rows.root is None else rows.root
+            if rows.root is not None:
+                values *= rows.root
             return row_dots(values, values), dots(values, rows.z)
 
         total, effects = fit.fold(step)
@@ -91,22 +95,25 @@ def _profiler(fit: Fit, family: str, logs: float, signed_logs: float) -> Callabl
     return profile
 
 
-def _peak(profile: Callable[[Array], Array], drop: float) -> tuple[Array, Array]:
-    """The profile on a fine grid that spans its peak, down to well below `drop`."""
-    from scipy.interpolate import CubicSpline  # slow to import
+def _framed(powers: Array, heights: Array, drop: float) -> list[float]:
+    """The nearest powers on either side of those that come well within `drop` of the highest."""
+    first, last = np.flatnonzero(heights >= heights.max() - 2.5 * drop)[[0, -1]]
+    return [powers[max(first - 1, 0)], powers[min(last + 1, len(powers) - 1)]]
 
-    low, high = -_WIDEST, _WIDEST
-    for _ in range(6):
-        nodes = np.linspace(low, high, _NODES)
-        powers = np.linspace(low, high, _GRID)
-        heights = CubicSpline(nodes, profile(nodes))(powers)
-        near, gap = powers[heights >= heights.max() - 2.5 * drop], nodes[1] - nodes[0]
-        low, high = max(near[0] - gap / 4, -_WIDEST), min(near[-1] + gap / 4, _WIDEST)
-        if near[-1] - near[0] > 1.5 * gap:
+
+def _peak(profile: Callable[[Array], Array], drop: float) -> tuple[Array, Array]:
+    """The profile on a fine grid around its peak. Each pass narrows in, until a polynomial fits."""
+    frame = [-_WIDEST, _WIDEST]
+    for _ in range(12):
+        nodes = np.interp(np.polynomial.chebyshev.chebpts2(_NODES), [-1, 1], frame)
+        heights = profile(nodes)
+        curve = np.polynomial.Chebyshev.fit(nodes, heights - heights.max(), _NODES - 1)
+        before, frame = frame, _framed(nodes, heights, drop)
+        if frame == before or np.abs(curve.coef[-2:]).max() < 1e-5:
             break
-    # The spline is safe for finding a sharp peak; once it is framed, a polynomial is far closer.
-    powers = np.linspace(low, high, _GRID)
-    heights = np.polynomial.Chebyshev.interpolate(profile, _NODES - 1, [low, high])(powers)
+    powers = np.linspace(frame[0], frame[1], _GRID)
+    low, high = _framed(powers, curve(powers), drop)
+    heights = curve(powers := np.linspace(low, high, _GRID))
     return powers, heights - heights.max()
 
 

@@ -33,7 +33,8 @@ def predictor_powers(fit: Fit, enough: Mapping[str, float] | None = None) -> dic
             continue
         x = rows.block[node.name]
         if (
-            design.tally(node.name).low <= 0
+            x.min() <= 0
+            or design.tally(node.name).low <= 0
             or len(np.unique(x)) < 5
             or sum(node.name in t.columns for t in design.formula.terms) > 1
         ):

@@ -198,11 +198,12 @@ def _whole_labels(series: pl.Series) -> Labels:
     """Long identifiers would collide if they went through floating point."""
     low, high = cast(tuple[int, int], (series.min(), series.max()))
     if series.count() > 1_000 and high - low < 4 * len(series) and abs(low) < 2**62:  # no sorting
-        places = (series.cast(pl.Int64) - low).fill_null(-1).to_numpy()
+        places = series.cast(pl.Int64).fill_null(low - 1).to_numpy() - low
         seen = np.zeros(high - low + 2, bool)
         seen[places] = True
         ranks = np.append(np.cumsum(seen[:-1]) - 1, -1)
-        return Labels(ranks[places], [str(low + k) for k in np.flatnonzero(seen[:-1]).tolist()])
+        levels = list(map(str, (low + np.flatnonzero(seen[:-1])).tolist()))
+        return Labels(places if seen[:-1].all() else ranks[places], levels)
     codes = series.rank("dense").cast(pl.Int64).fill_null(0).to_numpy() - 1
     return Labels(codes, series.drop_nulls().unique().sort().cast(pl.String).to_list())
 

@@ -24,12 +24,13 @@ def is_from(value: object, module: str, *kinds: str) -> bool:
     return library is not None and isinstance(value, tuple(getattr(library, k) for k in kinds))
 
 
-def to_frame(records: Records, library: Library, index: Any = None) -> Any:
+def to_frame(records: Records, library: Library, index: Any = None, *, copy: bool = True) -> Any:
     if library == "pandas":
-        fresh = {k: v.copy() if isinstance(v, np.ndarray) else v for k, v in records.items()}
         import pandas
 
-        return pandas.DataFrame(fresh, index=index, copy=False)
+        if copy:
+            records = {k: v.copy() if isinstance(v, np.ndarray) else v for k, v in records.items()}
+        return pandas.DataFrame(records, index=index, copy=False)
     series = [
         pl.Series(name, _plain(values), nan_to_null=True, strict=False)
         for name, values in records.items()
@@ -177,7 +178,7 @@ def _from_pandas(series: Any, name: str, shared: bool) -> Stored:
         return stored(series.dt.to_timestamp().to_numpy(), name)
     if isinstance(dtype, pandas.DatetimeTZDtype):
         return stored(series.dt.tz_convert(None).to_numpy(), name)
-    if isinstance(dtype, pandas.ArrowDtype):
+    if getattr(dtype, "storage", None) == "pyarrow":
         return _from_arrow(sys.modules["pyarrow"].array(series), name)
     if dtype.kind == "f":
         return series.to_numpy(
