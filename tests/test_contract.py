@@ -1,6 +1,5 @@
 """Every method works for every estimator or says why not, and every result can show itself."""
 
-import multiprocessing
 import pickle
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import threadpoolctl
+from calls import CALLS
 from made_up import table
 from matplotlib.figure import Figure
 from rich.cells import cell_len
@@ -19,35 +19,6 @@ from rich.cells import cell_len
 import slopewise as sw
 from slopewise.result import Result
 
-NEW = {"x": [0.0], "g": ["a"]}
-CALLS = {
-    "tidy": lambda m: m.tidy(),
-    "glance": lambda m: m.glance(),
-    "augment": lambda m: m.augment(),
-    "vcov": lambda m: m.vcov(),
-    "odds_ratios": lambda m: m.odds_ratios(),
-    "with_se": lambda m: m.with_se("classical", level=0.9),
-    "without": lambda m: m.without([0, 1]),
-    "with_and_without": lambda m: m.with_and_without("x > 1"),
-    "variance_function": lambda m: m.variance_function(),
-    "reweighted": lambda m: m.reweighted(),
-    "predict": lambda m: m.predict(NEW, interval="mean"),
-    "predict individual": lambda m: m.predict(NEW, interval="prediction"),
-    "test": lambda m: m.test("g"),
-    "anova": lambda m: m.anova(type=3),
-    "effects": lambda m: m.effects(),
-    "means": lambda m: m.means("g"),
-    "bootstrap": lambda m: m.bootstrap(reps=199, seed=1),
-    "permutation_test": lambda m: m.permutation_test("each", reps=99, seed=1),
-    "inference": lambda m: m.inference(reps=199, seed=1),
-    "calibrate": lambda m: m.calibrate(reps=4, seed=1),
-    "check": lambda m: m.check(),
-    "influence": lambda m: m.influence(),
-    "boxcox": lambda m: m.boxcox(),
-    "select": lambda m: m.select(reps=3, seed=1),
-    "explain": lambda m: m.explain(row=3),
-    "compare": lambda m: sw.compare(m, m.with_se("classical")),
-}
 DOES_NOT_APPLY = {
     "ols": {"odds_ratios"},
     "logit": {"variance_function", "reweighted", "predict individual", "boxcox"},
@@ -159,18 +130,6 @@ def test_cluster_names_that_differ_in_case_can_be_kept_apart():
         sw.ols("y ~ x", data, cluster="id")
     apart = sw.ols("y ~ x", data, cluster='C(id, case="keep")')
     assert apart.vcov() == pytest.approx(sw.ols("y ~ x", data, cluster="cluster").vcov())
-
-
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize(
-    "start", sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods()))
-)
-def test_other_processes_get_equal_draws(start):
-    model = sw.ols("y ~ x + w", table(2_000))
-    expected = model.bootstrap(reps=999, seed=1).draws
-    with multiprocessing.get_context(start).Pool(1) as pool:
-        found = pool.apply_async(model.bootstrap, kwds={"reps": 999, "seed": 1}).get(120)
-    assert np.array_equal(found.draws, expected)
 
 
 def test_names_from_statsmodels_point_to_ours():

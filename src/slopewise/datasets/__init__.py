@@ -5,6 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from slopewise.errors import choose
+from slopewise.sources.forks import with_polars
 
 NAMES = ("penguins", "engel")
 
@@ -15,7 +16,7 @@ def path(name: str) -> Path:
 
 
 def load(name: str) -> pl.DataFrame:
-    return pl.read_csv(path(name), infer_schema_length=None)
+    return with_polars(pl.read_csv, path(name), infer_schema_length=None)
 
 
 def penguins() -> pl.DataFrame:

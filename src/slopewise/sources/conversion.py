@@ -25,6 +25,7 @@ from slopewise.sources.columns import (
     number_text,
 )
 from slopewise.sources.dates import from_temporal, read_dates, sheet_times
+from slopewise.sources.forks import is_stranded, with_polars
 from slopewise.sources.numerals import (
     POINT_MAY_GROUP,
     plain_numbers,
@@ -86,6 +87,8 @@ Stored = Array | pl.Series | Categories | SheetCells | ParsedCells
 
 
 def typed(stored: Stored, use: Use, place: Place, dialect: Dialect) -> Column:
+    if (use in AS_LABELS or not _is_numbers(stored)) and is_stranded():
+        return with_polars(typed, stored, use, place, dialect)
     if isinstance(stored, ParsedCells):
         stored = stored.text() if use in AS_LABELS or stored.numbers.has_nulls() else stored.numbers
     if isinstance(stored, SheetCells):
@@ -121,6 +124,12 @@ def typed(stored: Stored, use: Use, place: Place, dialect: Dialect) -> Column:
         values = [*(float(level == "True") for level in column.levels), np.nan]
         return Numbers(np.array(values)[column.codes])
     return as_labels(column) if use in AS_LABELS else column
+
+
+def _is_numbers(stored: Stored) -> bool:
+    if isinstance(stored, pl.Series):
+        return stored.dtype.is_float() or stored.dtype.is_integer()
+    return isinstance(stored, np.ndarray)
 
 
 def numbers_like(known: Numbers, column: Column, place: Place, when: str, who: str) -> Numbers:

@@ -189,9 +189,8 @@ def table_of(
         else ParsedCells(column, functools.partial(grid.text, k))
         for k, column in enumerate(columns[:width])
     ]
-    table = table_from_grid(cells, header, numbers, keep, [*notices, *skipped])
-    infer = functools.cache(functools.partial(_decimal_of, grid))
-    return replace(table, dialect=replace(table.dialect, infer_decimal=infer))
+    find_decimal = functools.partial(_decimal_of, grid)
+    return table_from_grid(cells, header, numbers, keep, [*notices, *skipped], find_decimal)
 
 
 def _decimal_of(grid: TextGrid) -> str | None:

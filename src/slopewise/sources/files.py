@@ -12,6 +12,7 @@ import polars as pl
 from slopewise.errors import SlopewiseError, choose, first_line, quoted, suggestion
 from slopewise.sources.delimited import read_delimited
 from slopewise.sources.folders import POLARS_ERRORS, files_of, parquet_files
+from slopewise.sources.forks import require_polars, with_polars
 from slopewise.sources.frames import is_from
 from slopewise.sources.lazy import Query
 from slopewise.sources.long_text import LongText, opened
@@ -50,7 +51,9 @@ def open_table(data: Any, wanted: Collection[str]) -> Table:
         is_file and Path(reading.data).suffix.lower() in _WORKBOOKS
     ):
         raise SlopewiseError("Only a workbook (.xlsx, .xls or .ods) has sheets. Leave sheet out.")
-    table = _read(reading, wanted) if is_file else _of_object(reading.data)
+    if is_file and reading.data == "-":
+        require_polars("Reading standard input")
+    table = with_polars(_read, reading, wanted) if is_file else _of_object(reading.data)
     if reading.on_cluster:
         table = _on_cluster(table)
     if table.source:

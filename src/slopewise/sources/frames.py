@@ -13,6 +13,7 @@ import polars as pl
 from slopewise.errors import SlopewiseError, quoted
 from slopewise.numerics import Array
 from slopewise.sources.conversion import Categories, ParsedCells, SheetCells, Stored
+from slopewise.sources.forks import with_polars
 
 Library = Literal["polars", "pandas", "pyarrow"]
 Records = Mapping[str, Sequence[Any] | Array]
@@ -35,13 +36,11 @@ def to_frame(records: Records, library: Library, index: Any = None, *, copy: boo
         pl.Series(name, _plain(values), nan_to_null=True, strict=False)
         for name, values in records.items()
     ]
-    frame = pl.DataFrame(
-        [
-            s if isinstance(v, np.ndarray) or not s.dtype.is_float() else s.fill_nan(None)
-            for s, v in zip(series, records.values())
-        ]
-    )
-    return frame.to_arrow() if library == "pyarrow" else frame
+    if library == "pyarrow":
+        import pyarrow
+
+        return pyarrow.table({column.name: column.to_arrow() for column in series})
+    return pl.DataFrame(series)
 
 
 def joined(frames: Sequence[Any]) -> Any:
@@ -76,7 +75,13 @@ def common_type(name: str, origins: Mapping[Any, str]) -> Any:
 
 
 def _plain(values: Sequence[Any] | Array) -> Sequence[Any] | Array:
-    return values.tolist() if isinstance(values, np.ndarray) and values.dtype == object else values
+    """Polars turns NaN into null only in an array of floats."""
+    if isinstance(values, np.ndarray):
+        return values.tolist() if values.dtype == object else values
+    kinds = set(map(type, values))
+    has_floats = any(issubclass(kind, float | np.floating) for kind in kinds)
+    is_numbers = all(issubclass(kind, numbers.Real | None) for kind in kinds)
+    return np.array(values, float) if has_floats and is_numbers else values
 
 
 def stored(values: Any, name: str, *, shared: bool = False) -> Stored:
@@ -185,7 +190,7 @@ def _from_pandas(series: Any, name: str, shared: bool) -> Stored:
             dtype=f"f{getattr(dtype, 'itemsize', 8)}", na_value=np.nan, copy=True
         )
     codes, distinct = pandas.factorize(series)
-    positions = pl.Series(codes).replace(-1, None)
+    positions = pl.Series(np.where(codes < 0, np.nan, codes), nan_to_null=True).cast(pl.Int64)
     return pl.Series(_from_objects(distinct.tolist(), name)).gather(positions)
 
 
@@ -198,6 +203,10 @@ def _from_arrow(array: Any, name: str) -> Stored:
                 f"Column {quoted(name)} has the type {array.type}, which is neither numbers nor "
                 "labels. Convert it, or leave it out."
             ) from None
+    return with_polars(_from_dictionary, array)
+
+
+def _from_dictionary(array: Any) -> Categories:
     whole = array.combine_chunks() if hasattr(array, "chunks") else array
     codes = pl.Series(whole.indices).cast(pl.Int64).fill_null(-1).to_numpy()
     values = whole.dictionary.to_pylist()

@@ -1,10 +1,12 @@
 """What text files and sheets share: a grid of cells under a header becomes a table."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import polars as pl
 
 from slopewise.numerics import Array
+from slopewise.numerics.parallel import Memo
 from slopewise.sources.columns import Dialect
 from slopewise.sources.conversion import ParsedCells, SheetCells
 from slopewise.sources.layout import Row
@@ -35,6 +37,7 @@ def table_from_grid(
     numbers: Array,
     keep: Array,
     notices: Sequence[str],
+    find_decimal: Callable[[], str | None],
 ) -> Table:
     """The kept rows of the columns that have a heading."""
     mask = None if keep.all() else pl.Series(keep)
@@ -51,6 +54,6 @@ def table_from_grid(
         [name for name, _ in named],
         int(keep.sum()),
         index=numbers[keep],
-        dialect=Dialect(from_file=True),
+        dialect=Dialect(True, infer_decimal=functools.partial(Memo().of, "mark", find_decimal)),
         notices=tuple(notices),
     )

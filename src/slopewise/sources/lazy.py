@@ -11,6 +11,7 @@ import polars as pl
 
 from slopewise.errors import SlopewiseError, Unreadable, first_line
 from slopewise.sources.folders import POLARS_ERRORS, files_of
+from slopewise.sources.forks import require_polars
 from slopewise.sources.pieces import Piece, Source, most_held_cells, piece_rows
 from slopewise.sources.suspects import Suspects
 
@@ -43,12 +44,14 @@ class Query(Source):
 
     def __init__(self, query: pl.LazyFrame) -> None:
         super().__init__()
+        require_polars("A LazyFrame")
         self._query, self._suspects = query, _suspects(query)
         with self._running():
             self.names = query.collect_schema().names()
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
+        require_polars("A LazyFrame")
         self._suspects.require_unchanged()
         try:
             yield

@@ -18,6 +18,7 @@ from slopewise.numerics import Array
 from slopewise.numerics.memory import require_memory, stated_limit
 from slopewise.numerics.parallel import add, map_ordered, read_ahead
 from slopewise.numerics.progress import progress
+from slopewise.sources.forks import require_polars, with_polars
 from slopewise.sources.frames import Records, joined, stored, to_frame
 
 Out = TypeVar("Out")
@@ -140,6 +141,8 @@ class Source(ABC):
         """A lazy table of `step` on each piece."""
         from polars.io.plugins import register_io_source
 
+        require_polars("Reading data in pieces")
+
         def batches(
             names: list[str] | None, condition: Any, most: int | None, _: int | None
         ) -> Iterator[pl.DataFrame]:
@@ -183,7 +186,7 @@ class Source(ABC):
 
     def load(self, names: Sequence[str]) -> None:
         if wanted := self.to_read(names):
-            self.keep(self.read(wanted))
+            self.keep(with_polars(self.read, wanted))
 
     def keep(self, frame: Any) -> None:
         for name in frame.columns:
@@ -239,6 +242,7 @@ class Passes:
         only: Collection[int] | None = None,
     ) -> Out:
         """One pass, over all pieces or `only` some. `work` may give None for no rows."""
+        require_polars("Reading data in pieces")
         return self.source.fold(self, work, merge, only)
 
     def pieces(self, only: Collection[int] | None = None) -> Generator[Piece, None, None]:

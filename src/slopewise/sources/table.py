@@ -125,6 +125,11 @@ class Table:
     def _repeated(self) -> set[str]:
         return {name for name, count in Counter(map(str, self.keys)).items() if count > 1}
 
+    @cached_property
+    def _rows_alone(self) -> "Table":
+        """Enough to name a row, and light to send to another process."""
+        return Table(self.source, (), self.height, index=self.index, dialect=self.dialect)
+
     def column(self, name: str, use: Use = "natural") -> Column:
         if (name, use) not in self._typed:
             if name in self.extra:
@@ -132,7 +137,7 @@ class Table:
             else:
                 key = self._key_of.get(self.resolve(name), name)
                 values = stored(self.frame[key], name, shared=True)
-            column = typed(values, use, Place(name, self.row_label), self.dialect)
+            column = typed(values, use, Place(name, self._rows_alone.row_label), self.dialect)
             if isinstance(column, Numbers) and self.size <= COPIED_ROWS:
                 column = replace(column, values=column.values.copy())
             self._typed[name, use] = column

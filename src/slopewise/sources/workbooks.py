@@ -97,7 +97,7 @@ def read_workbook(path: Path, sheet: str | int | None, wanted: Collection[str]) 
             f"Read the sheet {quoted(chosen)}, not {listing(map(quoted, others), last='or')}. "
             "Choose with --sheet or sheet=."
         )
-    table = table_from_grid(columns, header, numbers, keep, notices)
     typed_in = [cells.text.filter(cells.numbers.is_null()) for cells in columns]
-    infer = functools.cache(functools.partial(infer_decimal, typed_in, None))
-    return replace(table, sheet=chosen, dialect=replace(table.dialect, infer_decimal=infer))
+    find_decimal = functools.partial(infer_decimal, typed_in, None)
+    table = table_from_grid(columns, header, numbers, keep, notices, find_decimal)
+    return replace(table, sheet=chosen)
