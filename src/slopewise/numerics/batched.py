@@ -123,11 +123,14 @@ def _solve(products: Array, out: Array, directions: Array, meat: Array, variance
         for d in range(len(directions)):
             for b in range(len(total)):
                 variance[b] = 0.0
+            zeros = 0  # the direction of the k-th coefficient starts with k of them
+            while zeros < rank and directions[d, zeros] == 0:
+                zeros += 1
             for j in range(rank):
                 row = j * (j + 1) // 2
                 for b in range(len(total)):
                     total[b] = directions[d, j]
-                for i in range(j):
+                for i in range(zeros, j):
                     for b in range(len(total)):
                         total[b] -= lower[row + i, b] * values[i, b]
                 for b in range(len(total)):

@@ -99,7 +99,7 @@ class Bootstrap(Result):
             normal = streams.generator(self.seed, 0, 2).standard_normal(self.reps * unseen.any())
 
             def work(batch: Array) -> Array:
-                moved = ratio(self.deviations[:, batch], lengths[:, None])
+                moved = ratio(self.deviations[:, batch[0] : batch[-1] + 1], lengths[:, None])
                 if unseen.any():  # add what resampling cannot vary, as a normal error
                     moved = moved + np.sqrt(unseen) * normal[batch]
                 variances = np.maximum(self.scheme.variances(batch, units), floor)
@@ -111,10 +111,9 @@ class Bootstrap(Result):
         return self._memo["studentised"]
 
     def _interval(self, k: int, kind: str, level: float) -> Interval | None:
-        estimate, usable = float(self.quantities.values[k]), np.isfinite(self.deviations[k])
-        if usable.sum() < 2:
+        estimate, usable = float(self.quantities.values[k]), _usable(self.deviations[k])
+        if len(deviations := self.deviations[k, usable]) < 2:
             return Interval()
-        deviations = self.deviations[k, usable]
         if self.estimates.fit.exact or (np.ptp(deviations) == 0 and kind not in ("t", "equal_t")):
             return None if kind == "bca" else Interval(estimate, estimate, np.nan, 0.0)
         if kind in ("t", "equal_t"):
@@ -298,8 +297,13 @@ class Bootstrap(Result):
         )
 
 
+def _usable(deviations: Array) -> Array | slice:
+    finite = np.isfinite(deviations)
+    return slice(None) if finite.all() else finite
+
+
 def _moments(deviations: Array) -> tuple[float, float, int]:
-    usable = deviations[np.isfinite(deviations)]
+    usable = deviations[_usable(deviations)]
     if len(usable) < 2:
         return np.nan, np.nan, len(usable)
     return float(usable.std(ddof=1)), float(usable.mean()), len(usable)

@@ -108,12 +108,14 @@ class Pairs:
         totals = streams.BlockTotals(self.seed, replicates, self.fit.n, self.fit.n)
         if self._is_sparse:
             return self._sparse_sums(totals, len(replicates), coefficients)
+        size = self._size
         if coefficients is not None:
+            size = batched.packed_size(self.fit.rank)  # the residual's own products are not needed
             to_residual = np.vstack([-coefficients, np.ones(len(replicates))]).T.astype(precision)
 
         def step(rows: Rows, batch: slice) -> Array:
             own = replicates[batch]
-            total = np.zeros((self._size, len(own)))
+            total = np.zeros((size, len(own)))
             for block, part in stream_blocks(rows):
                 if coefficients is None:
                     weights = np.empty((len(own), part.stop - part.start), precision)
@@ -123,7 +125,7 @@ class Pairs:
                 draws, squared = totals(block)[batch], coefficients is not None
                 streams.fill_counts(weights, self.seed, own, block, draws, 1.0, squared)
                 for tile, products in self._tiles(rows, block, part, precision):
-                    total += products @ weights[:, tile].T
+                    total += products[:size] @ weights[:, tile].T
             return total
 
         return fold_batches(self.fit, replicates, self._at_once, step)
