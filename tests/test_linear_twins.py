@@ -11,6 +11,7 @@ from slopewise.covariance import satterthwaite
 from slopewise.design.design import Design
 from slopewise.numerics import tukey
 from slopewise.numerics.distributions import t_critical
+from slopewise.numerics.interpolation import from_even_grid
 
 
 def made_up(n, columns, levels=0):
@@ -207,6 +208,27 @@ def test_degrees_of_freedom_in_bulk_are_those_one_by_one(cluster):
     np.testing.assert_allclose(
         reference.df_in_bulk()(directions), reference.df(directions), rtol=1e-9
     )
+
+
+def test_degrees_of_freedom_in_bulk_have_four_digits_where_no_row_has_leverage():
+    x, y = np.random.default_rng(3).uniform(size=(2, 30_000))
+    model = sw.ols("y ~ x + I(x ** 2)", {"x": x, "y": y})
+    assert model.augment()["leverage"].max() < 5e-4
+    z, directions = model.estimates.fit.whole()[0], np.random.default_rng(0).normal(size=(9, 3))
+    h = np.square(z).sum(axis=0)
+    exact = []
+    for a in directions @ z / np.linalg.norm(directions, axis=1)[:, None]:
+        w = a**2 / (1 - h)
+        exact.append(1 / (sum(a**4) + np.square((z * w) @ z.T).sum() - sum((w * h) ** 2)))
+    found = model.estimates.covariance.reference.df_in_bulk()(directions)
+    np.testing.assert_allclose(found, exact, rtol=5e-4)
+
+
+def test_interpolation_on_an_even_grid():
+    x = np.random.default_rng(0).uniform(-1, 3, 1_000)
+    curve = from_even_grid(-1, 3, np.exp(np.linspace(-1, 3, 201)))
+    np.testing.assert_allclose(curve(np.r_[x, -1, 3]), np.exp(np.r_[x, -1, 3]), rtol=1e-11)
+    assert np.isnan(curve(np.array([np.nan]))).all()
 
 
 @pytest.mark.parametrize("level", [0.5, 0.95, 0.9999])

@@ -2,19 +2,22 @@
 
 import datetime
 import decimal
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from test_files import values
 
 import slopewise as sw
 from slopewise.design.blocks import Role
 from slopewise.design.build import design_of
+from slopewise.sources import conversion
+from slopewise.sources.columns import Dialect, Place
 from slopewise.sources.files import open_table
 from slopewise.sources.table import table_in_memory
 
@@ -353,3 +356,44 @@ def test_long_columns_are_typed_as_short_ones(cells, use):
     assert type(short) is type(long)
     for name, value in vars(long.take(slice(0, 200))).items():
         np.testing.assert_equal(value, getattr(short, name))
+
+
+PIECES = [
+    "a",
+    "Site",
+    "é",
+    " ",
+    "-",
+    ".",
+    "/",
+    ":",
+    "1",
+    "12",
+    "2024",
+    "e5",
+    "kg",
+    "NA",
+    "nan",
+    "Inf",
+]
+PIECES += ["infinity", "USD", "kr", "$", "%", "jan", "Mon", "pm", "²", "True", "?", "\n"]
+SPELLINGS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=4).map("".join)
+
+
+@given(st.lists(SPELLINGS | st.none(), min_size=1, max_size=3), st.booleans())
+@example(["jan 12 2024"], True)
+@example(["USD 12", "kr12"], True)
+@example(["Inf", "-nan"], False)
+@example(["Site 1", "site 1", "NA", None], True)
+def test_the_short_cut_for_words_changes_nothing(spellings, from_file):
+    def outcome(use):
+        cells, place = pl.Series(spellings * 3, dtype=pl.String), Place("v", int)
+        try:
+            return repr(conversion.typed(cells, use, place, Dialect(from_file)))
+        except sw.SlopewiseError as error:
+            return str(error)
+
+    for use in "natural", "labels", "verbatim":
+        quick = outcome(use)
+        with mock.patch.object(conversion, "_plain_words", lambda *_: None):
+            assert outcome(use) == quick

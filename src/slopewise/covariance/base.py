@@ -9,7 +9,7 @@ import numpy as np
 from slopewise.errors import listing
 from slopewise.fitting.fit import Fit
 from slopewise.numerics import Array
-from slopewise.numerics.factorisation import row_dots
+from slopewise.numerics.factorisation import column_dots, row_dots
 
 Df = Callable[[Array], Array]
 
@@ -56,7 +56,7 @@ class Covariance:
         return self.borrowing.share(units) if self.borrowing else np.zeros(len(units))
 
     def variances(self, directions: Array) -> Array:
-        return np.maximum(row_dots(directions @ self.matrix, directions), 0)
+        return np.maximum(column_dots(self.matrix @ directions.T, directions.T), 0)
 
 
 def unit_rows(directions: Array) -> Array:

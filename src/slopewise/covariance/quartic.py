@@ -7,6 +7,7 @@ For a unit direction u, and each row or cluster g with cross-products A_g and ad
 That is a quadratic form in the distinct products of u's coordinates.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +15,10 @@ import numpy as np
 from slopewise.covariance.base import Borrowing, unit_rows
 from slopewise.numerics import Array
 from slopewise.numerics.factorisation import column_dots, packed_places
+from slopewise.numerics.parallel import spans
 
 _MOST_PRODUCTS, _AFFORDABLE_WORK = 300, 1e10
+_TILE_VALUES = 100_000
 
 
 def is_affordable(units: int, rank: int) -> bool:
@@ -23,8 +26,14 @@ def is_affordable(units: int, rank: int) -> bool:
     return products <= _MOST_PRODUCTS and units * products**2 <= _AFFORDABLE_WORK
 
 
-def distinct_products(lines: Array) -> Array:
-    return np.concatenate([lines[: k + 1] * line for k, line in enumerate(lines)])
+def distinct_products(lines: Array) -> Iterator[tuple[slice, Array]]:
+    """For a few columns at a time, so that they stay in cache."""
+    size = len(lines) * (len(lines) + 1) // 2
+    for part in spans(lines.shape[1], max(_TILE_VALUES // size, 512)):
+        products = np.empty((size, part.stop - part.start))
+        for k, line in enumerate(lines[:, part]):
+            np.multiply(lines[: k + 1, part], line, products[k * (k + 1) // 2 :][: k + 1])
+        yield part, products
 
 
 @dataclass(frozen=True)
@@ -44,5 +53,7 @@ class QuarticDf:
 
     def __call__(self, directions: Array) -> Array:
         units = unit_rows(directions)
-        products = distinct_products(np.ascontiguousarray(units.T))
-        return self.borrowing.df(column_dots(self.form @ products, products), units)
+        inverse = np.empty(len(units))
+        for part, products in distinct_products(np.ascontiguousarray(units.T)):
+            inverse[part] = column_dots(self.form @ products, products)
+        return self.borrowing.df(inverse, units)

@@ -19,7 +19,7 @@ from slopewise.fitting.fit import Fit
 from slopewise.fitting.rows import Rows
 from slopewise.numerics import Array
 from slopewise.numerics.factorisation import column_dots, dots, row_dots
-from slopewise.numerics.parallel import spans
+from slopewise.numerics.parallel import add, merge_all, spans
 
 Weigh = Callable[[Rows, Array | slice], Array]  # w for some of the directions, one to a row
 FREE_WORK, _AFFORDABLE_WORK = 2e8, 1e9  # in multiplications
@@ -75,15 +75,23 @@ class Satterthwaite:
         return self.borrowing.df(sums[0] + self._cross_sums(weigh, *sums), units)
 
     def df_in_bulk(self) -> QuarticDf | None:
-        def step(rows: Rows) -> tuple[Array, Array]:
-            products, (regular, lean) = distinct_products(rows.z), rows.df_weights
+        fit = self.fit
+        if not is_affordable(fit.n, fit.rank):
+            return None
+        needs_cross_sums = fit.extremes()[1].values[0] > UNSEEN
+
+        def sums(rows: Rows, part: slice, products: Array) -> tuple[Array, Array]:
+            if not needs_cross_sums:
+                return dots(products, products), np.zeros((len(products), len(products)))
+            regular, lean = rows.df_weights[:, part]
             own = dots(products * (regular - lean**2), products)
-            products *= rows.slack**-0.5
+            products *= rows.slack[part] ** -0.5
             return own, dots(products, products)
 
-        if not is_affordable(self.fit.n, self.fit.rank):
-            return None
-        return QuarticDf.of(*self.fit.fold(step), self.borrowing)
+        def step(rows: Rows) -> tuple[Array, Array]:
+            return merge_all(add, (sums(rows, *tile) for tile in distinct_products(rows.z)))
+
+        return QuarticDf.of(*fit.fold(step), self.borrowing)
 
     def joint(self, sets: Sequence[Array]) -> list[tuple[float, float]]:
         """The same two sums, with a_i a_j read as the dot product of two rows' coordinates."""

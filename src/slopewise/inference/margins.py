@@ -9,7 +9,7 @@ from slopewise.fitting.spread import VarianceFunction
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import normal_quantile, t_critical
-from slopewise.numerics.factorisation import row_dots
+from slopewise.numerics.factorisation import row_dots, stepped_product
 
 _EXACT_DF_WORK, _FEW_ROWS = 2e9, 64
 
@@ -18,7 +18,7 @@ def _df_by_distance(estimates: Estimates, most: int) -> Df:
     """Degrees of freedom like those of fitted rows that are as far from the centre."""
     fit, design = estimates.fit, estimates.fit.design
     block = design.take(np.union1d(design.sampled_rows(20_000), fit.extremes()[1].rows))
-    directions = fit.basis.directions(design.matrix(block).T)
+    directions = stepped_product(fit.basis.whitening.T, design.matrix(block, fit.basis.shift)).T
     order = np.argsort(row_dots(directions, directions))
     directions = directions[
         order[np.unique(len(order) - np.geomspace(1, len(order), most).astype(int))]
@@ -105,9 +105,11 @@ def predict_block(
 ) -> tuple[Array, Array, Array, Array]:
     """The linear predictor, its bounds, and each row's squared distance from the data's centre."""
     fit = estimates.fit
-    x = fit.design.matrix(block).T
-    directions = fit.basis.directions(x)
-    linear = np.where(fit.basis.estimable(x), fit.combine(x), np.nan)
+    x = fit.design.matrix(block, fit.basis.shift)
+    directions = stepped_product(fit.basis.whitening.T, x).T
+    linear = fit.offset + fit.shifted_coefficients @ x
+    if fit.basis.aliased.any():
+        linear[~fit.basis.estimable(fit.design.matrix(block).T)] = np.nan
     below = above = np.full(block.size, np.nan)
     if interval:
         std_error = np.sqrt(estimates.covariance.variances(directions))

@@ -33,10 +33,12 @@ def _farthest(fit: Fit) -> float:
     """
 
     def step(rows: Rows) -> float:
-        x = fit.design.matrix(rows.block, fit.basis.shift)
-        z = fit.basis.whitening.T @ x
+        z = fit.basis.whitening.T @ fit.design.matrix(rows.block, fit.basis.shift)
         return float(column_dots(z, z)[rows.leverage < FULL_LEVERAGE].max(initial=0))
 
+    is_plain = fit.rows_of(fit.design.head(1)).root is None  # then that distance is the leverage
+    if is_plain and (most := float(fit.extremes()[1].values[0])) < FULL_LEVERAGE:
+        return most
     return fit.memo.of("farthest", lambda: fit.fold(step, max))
 
 

@@ -24,9 +24,10 @@ from slopewise.sources.columns import (
     date_text,
     number_text,
 )
-from slopewise.sources.dates import from_temporal, read_dates, sheet_times
+from slopewise.sources.dates import CALENDAR_WORD, from_temporal, read_dates, sheet_times
 from slopewise.sources.forks import is_stranded, with_polars
 from slopewise.sources.numerals import (
+    MONEY_WORD,
     POINT_MAY_GROUP,
     plain_numbers,
     plain_with_commas,
@@ -37,6 +38,10 @@ from slopewise.sources.words import factorise, read_labels
 MISSING_NUMBERS = (
     *("", "na", "n/a", "#n/a", "#na", "n.a.", "n.a", "nan", "-nan", "null", "none", "nil", "<na>"),
     *("nat", "missing", ".", "..", "-", "--", "---", "–", "—", "?", "\\n"),
+)
+_PLAIN_WORD = re.compile(
+    r"(?i)(?![-+]?(?:inf|infinity|nan)$)"
+    rf"(?:[ -/:-~À-ɏ]+|(?!{CALENDAR_WORD}|{MONEY_WORD})[a-z][a-z0-9 _-]*)"
 )
 
 
@@ -87,6 +92,8 @@ Stored = Array | pl.Series | Categories | SheetCells | ParsedCells
 
 
 def typed(stored: Stored, use: Use, place: Place, dialect: Dialect) -> Column:
+    if isinstance(stored, pl.Series) and use not in AS_LABELS and stored.dtype.is_float():
+        return _from_array(stored.to_numpy())
     if (use in AS_LABELS or not _is_numbers(stored)) and is_stranded():
         return with_polars(typed, stored, use, place, dialect)
     if isinstance(stored, ParsedCells):
@@ -113,8 +120,9 @@ def typed(stored: Stored, use: Use, place: Place, dialect: Dialect) -> Column:
     elif stored.dtype == pl.Categorical:
         return _from_words(stored.cast(pl.String), use, place, dialect)
     elif stored.dtype == pl.String:
-        if quickly := _by_spelling(stored, use, place, dialect):
-            return quickly
+        for short_cut in _by_spelling, _plain_words:
+            if quickly := short_cut(stored, use, place, dialect):
+                return quickly
         column = _from_text(stored, use, place, dialect)
     elif use in AS_LABELS and stored.dtype.is_integer():
         return _whole_labels(stored)
@@ -128,7 +136,7 @@ def typed(stored: Stored, use: Use, place: Place, dialect: Dialect) -> Column:
 
 def _is_numbers(stored: Stored) -> bool:
     if isinstance(stored, pl.Series):
-        return stored.dtype.is_float() or stored.dtype.is_integer()
+        return stored.dtype.is_integer()
     return isinstance(stored, np.ndarray)
 
 
@@ -179,6 +187,20 @@ def _by_spelling(cells: pl.Series, use: Use, place: Place, dialect: Dialect) -> 
     return None
 
 
+def _plain_words(cells: pl.Series, use: Use, place: Place, dialect: Dialect) -> Labels | None:
+    """A short cut for labels such as male or site 3, of which none could be a number or a date."""
+    if (
+        use == "numbers"
+        or not 0 < len(cells) <= 30_000
+        or not _PLAIN_WORD.fullmatch(cells[0] or "")
+    ):
+        return None
+    codes, levels = factorise(cells)
+    if not all(map(_PLAIN_WORD.fullmatch, levels)):
+        return None
+    return _labels(codes, levels, use, place, dialect)
+
+
 def _from_array(values: Array) -> Column:
     if values.dtype == bool:
         return booleans(values)
@@ -218,7 +240,10 @@ def _whole_labels(series: pl.Series) -> Labels:
 
 
 def _from_words(cells: pl.Series, use: Use, place: Place, dialect: Dialect) -> Labels:
-    codes, levels = factorise(cells)
+    return _labels(*factorise(cells), use, place, dialect)
+
+
+def _labels(codes: Array, levels: list[str], use: Use, place: Place, dialect: Dialect) -> Labels:
     verbatim = use == "verbatim"
     return read_labels(
         codes, levels, place, declared=False, from_file=dialect.from_file, verbatim=verbatim

@@ -10,12 +10,14 @@ from slopewise.sources.words import per_spelling
 
 _MONTH_NAMES = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTHS = {name: number for number, name in enumerate(_MONTH_NAMES, 1)}
+_WEEKDAY = "mon|tue|wed|thu|fri|sat|sun"
+CALENDAR_WORD = "|".join([_WEEKDAY, *_MONTHS])  # how one begins
 _CLOCK = (
     r"(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:\.\d+)?))?\s?(?P<half>[ap]m)?"
 )
 _FIELD = r"\d{1,4}|" + "|".join(f"{name}[a-z]*" for name in _MONTHS)
 _DATE = (
-    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    rf"^(?:(?:{_WEEKDAY})[a-z]*,? )?"
     rf"(?P<a>{_FIELD})(?:st|nd|rd|th)?[-/. ]+(?P<b>{_FIELD})(?:st|nd|rd|th)?[-/., ]+"
     r"(?P<c>\d{1,4})"
     rf"(?:[t, ]+{_CLOCK} ?(?:z|utc|(?P<zone>[-+]\d\d):?(?P<zone_minute>\d\d)?)?)?$"

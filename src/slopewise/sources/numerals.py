@@ -14,7 +14,8 @@ _PATTERNS = {
     ",": rf"^(?:(?:\d+|[1-9]\d{{0,2}}(?:[. '’]\d{{3}})+)(?:,\d+)?|,\d+){_EXPONENT}$",
 }
 POINT_MAY_GROUP = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
-_CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|kr\.?)"
+MONEY_WORD = r"USD|EUR|GBP|CHF|kr\.?"
+_CURRENCY = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|{MONEY_WORD})"
 _UNIT = r"(?: ?(?:[%‰]|\p{Sc}|°[CF]?)| [\p{L}][\p{L}/23.]{0,7}|[kmcμ]?[gm]|m[ls]|lbs?)"
 _CELL = (
     rf"^(?P<open>\()?(?P<sign>[-+])? ?(?P<currency>{_CURRENCY})? ?(?P<inner>[-(])?"

@@ -39,6 +39,11 @@ def _positions(cells: pl.Series, distinct: pl.Series) -> pl.Series:
 
 
 def factorise(cells: pl.Series) -> tuple[Array, list[str]]:
+    if len(cells) <= 5_000:  # each step in Polars has a fixed cost
+        texts = cells.to_list()
+        levels = sorted(set(texts) - {None})
+        places = {level: place for place, level in enumerate(levels)} | {None: -1}
+        return np.fromiter(map(places.__getitem__, texts), np.int64, len(texts)), levels
     if len(cells) > 30_000:  # a sample has often seen every spelling, which saves a pass
         distinct = cells.gather_every(len(cells) // 10_000).drop_nulls().unique().sort()
         codes = cells.cast(pl.Enum(distinct), strict=False).to_physical()
