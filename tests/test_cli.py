@@ -145,3 +145,12 @@ def test_a_long_run_shows_progress_and_stops_on_ctrl_c():
         assert process.wait(timeout=60) == 130
     os.close(ours)
     assert not os.path.exists("out.txt")
+
+
+@pytest.mark.parametrize("kind", ["csv", "md", "html"])
+def test_standard_output_is_utf8_in_any_locale(data, kind):
+    data.with_columns(pl.col("g").replace({"b": "Zürich", "c": "北京"})).write_csv("data.csv")
+    command = [*COMMAND, "fit", "data.csv", "y ~ g"]
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = subprocess.run([*command, "--format", kind], env=ascii_only, capture_output=True)
+    assert "北京" in done.stdout.decode()

@@ -235,8 +235,10 @@ class Destination:
         text = self._text(result, records, {**extra, "notices": list(dict.fromkeys(notices))}, key)
         if self.target:
             files.write_atomically(self.target, text.encode())
-        else:
-            sys.stdout.write(text)
+        elif self.format == "text":
+            print(text, end="", flush=True)
+        else:  # bound for a file or a program, so UTF-8 whatever the locale
+            sys.stdout.buffer.write(text.encode())
             sys.stdout.flush()
 
 
