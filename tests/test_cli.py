@@ -154,3 +154,16 @@ def test_standard_output_is_utf8_in_any_locale(data, kind):
     ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
     done = subprocess.run([*command, "--format", kind], env=ascii_only, capture_output=True)
     assert "北京" in done.stdout.decode()
+
+
+@pytest.mark.parametrize("value", ["60,80", "100,200", "1.5,2,3"])
+def test_a_list_after_at_is_not_taken_for_one_number(value):
+    with pytest.raises(sw.SlopewiseError, match="repeat the option"):
+        run("predict", "data.csv", "y ~ x", "--at", f"x={value}")
+
+
+def test_at_takes_the_decimal_comma_of_its_file(data):
+    data.write_csv("data.csv", separator=";", decimal_comma=True)
+    found = run("predict", "data.csv", "y ~ x", "--at", "x=0,5", "--format", "json").stdout
+    expected = sw.ols("y ~ x", data).predict({"x": 0.5})["estimate"][0]
+    assert json.loads(found)["results"][0]["estimate"] == pytest.approx(expected)

@@ -146,6 +146,26 @@ def test_a_weight_counts_its_row_that_many_times(firth):
     assert_close(weighted.means("g")["estimate"], plain.means("g")["estimate"], 1e-6)
 
 
+@pytest.mark.parametrize("clustered", [False, True])
+def test_counts_are_checked_and_resampled_as_repeated_rows(clustered, tmp_path):
+    data = DATA.with_columns(site=pl.int_range(len(DATA)) % 15)
+    repeated = data[np.repeat(np.arange(len(data)), data["count"])]
+    roles = {"cluster": "site"} if clustered else {}
+    counted = sw.logit(FORMULA, data, weights="count", **roles)
+    plain = sw.logit(FORMULA, repeated, **roles)
+    for call, column in (
+        (lambda m: m.check().evidence(), "statistic"),
+        (lambda m: m.inference(reps=99, seed=1).tidy(), "p_value"),
+        (lambda m: m.bootstrap(reps=99, seed=1).tidy(), "conf_low"),
+        (lambda m: m.permutation_test("x", reps=99, seed=1, within="g").tidy(), "p_value"),
+        (lambda m: m.calibrate(reps=4, seed=1).tidy(), "coverage"),
+    ):
+        assert_close(call(counted)[column], call(plain)[column], 1e-5)
+    report = counted.report(tmp_path / "r.md", reps=99, label="site").read_text()
+    assert f"each of the {len(repeated)} cases" in report
+    assert "weights='count'" in report
+
+
 def test_an_aliased_term_and_a_far_offset_change_nothing():
     data = DATA.with_columns(x=pl.col("x") + 1e6, twice=2 * pl.col("z"))
     found = sw.logit(FORMULA + " + twice", data).tidy()

@@ -266,3 +266,14 @@ def test_the_response_plot_of_a_logit_shows_observed_shares():
     data["event"] = data["y"] > np.median(data["y"])
     dots = sw.logit("event ~ x + g", data).plot("response").axes[1].lines[0]
     assert dots.get_xdata() == pytest.approx([data["event"][data["g"] == k].mean() for k in "abc"])
+
+
+@pytest.mark.filterwarnings("error::UserWarning:matplotlib")
+@pytest.mark.parametrize(("hours", "shown"), [(1, "May"), (100, "Jul"), (9_000, "2000")])
+def test_dates_are_drawn_as_dates(hours, shown):
+    data = table(40)
+    data["day"] = np.datetime64("1973-05-01T00") + np.arange(40) * hours
+    figure = sw.ols("y ~ day", data).plot("fit")
+    figure.draw_without_rendering()
+    axis = figure.axes[0].xaxis
+    assert shown in " ".join(t.get_text() for t in [*axis.get_ticklabels(), axis.offsetText])

@@ -228,3 +228,48 @@ def test_a_narrow_interval_gets_the_figures_that_it_needs(response):
     text = sw.ols(f"{response} ~ x", data).explain().sentences[0]
     size, low, high = (float(n) for n in re.findall(r"\d+\.\d+", text))
     assert low < size < high
+
+
+def test_levels_that_differ_only_from_each_other_are_said_to_differ(tmp_path):
+    noise = np.tile([-3.0, -1, 0, 1, 3], 6)
+    data = {"g": np.repeat(["a", "b", "c"], 10), "y": np.repeat([0, -1.8, 1.8], 10) + noise}
+    model = sw.ols("y ~ g", data)
+    assert min(model.tidy()["p_value"]) > 0.05
+    said = f"differ among themselves (p = {p_value(model.test('g')['p_value'][0])}): c is highest"
+    assert said in model.explain()
+    assert said in model.report(tmp_path / "r.md", reps=99).read_text().partition("\n## ")[0]
+
+
+def test_a_comparison_names_what_it_averages_over():
+    data = table(80) | {"a": np.arange(80) % 2, "b": np.arange(80) // 40}
+    model = sw.ols("y ~ x * a + x * b", data)
+    assert first(model).startswith("Averaged over b, where a is 0, each increase of 1 in x")
+    assert number(model.params["x"] + model.params["x:b"] / 2) in first(model)
+
+
+def test_the_verdict_says_when_ignoring_clusters_would_mislead():
+    random = np.random.default_rng(2)
+    site = np.repeat(np.arange(20), 30)
+    x, y = random.normal(size=(2, 20))[:, site] + 0.1 * random.normal(size=(2, 600))
+    found = sw.ols("y ~ x", {"x": x, "y": y}, cluster=site).inference(reps=999, seed=1)
+    classical, *others = found.tidy().filter(term="x")["p_value"]
+    assert classical < 0.01 < 0.1 < min(others)
+    assert "For x, only the classical test" in found.verdict
+    assert "no conclusion" not in (found.verdict + found.brief).lower()
+
+
+def test_slopes_that_ties_make_zero_are_zero_and_come_with_a_caution():
+    data = table(300)
+    data["y"] = np.maximum(data["weight"] - 1.6, 0)
+    with pytest.warns(sw.SlopewiseWarning, match=f"{percent(np.mean(data['y'] == 0))} of the rows"):
+        model = sw.lad("y ~ x + w", data)
+    assert list(model.params.values()) == [0, 0, 0]
+    assert "the estimate is 0," in first(model)
+
+
+def test_a_t_interval_from_exact_resamples_has_no_end():
+    data = {"g": list("aabbcc"), "y": [1.0, 2, 4, 7, 8, 9]}
+    found = sw.ols("y ~ g", data).bootstrap(reps=999, seed=1)
+    with pytest.warns(sw.SlopewiseWarning, match="has no end"):
+        assert found.tidy()["conf_high"].to_list() == [np.inf] * 3
+    assert sw.ols("y ~ g", data).inference(reps=999, seed=1).plot().axes

@@ -18,6 +18,7 @@ from slopewise.document.blocks import Document
 from slopewise.errors import SlopewiseError, counted, listing, proportion, warn_about
 from slopewise.fitting.fit import Estimator, Fit
 from slopewise.fitting.refit import refit
+from slopewise.inference.cases import by_case
 from slopewise.inference.estimates import Estimates
 from slopewise.inference.hypotheses import HypothesisTest, linear_test, loose
 from slopewise.inference.overview import glance
@@ -281,7 +282,7 @@ class Model(Printable):
         """
         from slopewise.resampling.bootstrap import bootstrap
 
-        result = bootstrap(self.estimates, method, reps, seed, weights, block_length)
+        result = bootstrap(by_case(self.estimates), method, reps, seed, weights, block_length)
         warn_about(result.notices)
         return result
 
@@ -300,7 +301,7 @@ class Model(Printable):
         """
         from slopewise.resampling.permutation import permutation_test
 
-        return permutation_test(self._fit, term, reps, seed, alternative, within)
+        return permutation_test(by_case(self.estimates).fit, term, reps, seed, alternative, within)
 
     def inference(self, *, reps: int | None = None, seed: Any = None) -> "Inference":
         """Classical, robust, bootstrap and permutation results side by side, with a verdict."""
@@ -314,7 +315,7 @@ class Model(Printable):
         """How often each kind of interval would cover, on data simulated to be like these."""
         from slopewise.resampling.calibration import calibrate
 
-        return calibrate(self.estimates, methods, reps, seed)
+        return calibrate(by_case(self.estimates), methods, reps, seed)
 
     def check(self, **study: Any) -> "Checks":
         """Grade each condition by its size and its consequence.

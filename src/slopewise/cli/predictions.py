@@ -1,26 +1,45 @@
 """The predict command: where its new rows come from, and how they are shown."""
 
+import re
+
 import numpy as np
 
 from slopewise.cli import session
 from slopewise.cli.options import Source
 from slopewise.cli.session import Destination
+from slopewise.design.design import Design
 from slopewise.document import formats
 from slopewise.document.blocks import Column, Document, Table
 from slopewise.errors import SlopewiseError, quoted
 from slopewise.inference.prediction import Predictor
 from slopewise.model import Model
 from slopewise.numerics.memory import require_memory
+from slopewise.sources.columns import Numbers
 from slopewise.sources.files import Reading, open_table
 from slopewise.sources.table import table_in_memory
 
+_LIST = re.compile(r"[-+\d.e ]+(,[-+\d.e ]+)+")
 
-def _settings(at: list[str]) -> dict[str, list[str]]:
+
+def _refuse_lists(design: Design, name: str, value: str) -> None:
+    """60,80 could be one number or two."""
+    dialect, columns = design.table.dialect, design.encoding.columns
+    if isinstance(columns.get((name, "natural")), Numbers) and _LIST.fullmatch(value):
+        mark = dialect.decimal or (dialect.infer_decimal and dialect.infer_decimal())
+        if mark != "," or value.count(",") > 1:
+            raise SlopewiseError(
+                f"--at {name}={value} could be one number or several. Write a number without "
+                f"commas, and repeat the option for more: --at {name}=1.5 --at {name}=2000."
+            )
+
+
+def _settings(design: Design, at: list[str]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for setting in at:
         name, equals, value = setting.partition("=")
         if not equals:
             raise SlopewiseError(f"--at takes COLUMN=VALUE, not {quoted(setting)}.")
+        _refuse_lists(design, name.strip(), value)
         found.setdefault(name.strip(), []).append(value)
     return found
 
@@ -37,7 +56,7 @@ def show_predictions(
     design = model.estimates.fit.design
     if new and at:
         raise SlopewiseError("Give the new rows with --new or with --at, not both.")
-    table, given = design.table, _settings(at)
+    table, given = design.table, _settings(design, at)
     if at:
         table = table_in_memory(
             {name: values[0] if len(values) == 1 else values for name, values in given.items()}

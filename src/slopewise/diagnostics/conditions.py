@@ -26,6 +26,7 @@ from slopewise.document.charts import Chart
 from slopewise.fitting.fit import Fit
 from slopewise.fitting.rows import Rows
 from slopewise.fitting.spread import spread_sample, variance_function
+from slopewise.inference.cases import by_case, case_notices
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics.distributions import chi2_p_value
 from slopewise.plots.residuals import overview
@@ -152,7 +153,8 @@ def _error_findings(
     return [variance, normality(estimates, rows, shape, spread.sd(rows.block))]
 
 
-def check(estimates: Estimates, study: Study) -> Checks:
+def check(given: Estimates, study: Study) -> Checks:
+    estimates = by_case(given)
     fit, target = estimates.fit, estimates.fit.traits.target
     influence = Influence.of(estimates, study.label)
     found = {
@@ -198,5 +200,5 @@ def check(estimates: Estimates, study: Study) -> Checks:
         estimates,
         [found[c] for c in CONDITIONS],
         influence,
-        (*sampled * (rows.block.size < fit.n), *influence.notices),
+        (*case_notices(given, estimates), *sampled * (rows.block.size < fit.n), *influence.notices),
     )

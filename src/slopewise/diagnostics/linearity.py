@@ -222,6 +222,8 @@ def linearity(fit: Fit, rows: Rows, bends: list[Bend]) -> Finding:
         size = f"No clear curve{scale}" + (
             ", though these rows cannot rule one out." if sizeable else " shows in the residuals."
         )
+        if any(one.name == "RESET" and one.p_value < 0.01 for one in measures):
+            size += " A few far rows, unequal spread or a slight bend can set off RESET."
         return Finding("linearity", "no_concern", size, measures=measures)
     worst = real[0]
     serious = any(bend.p_value < 0.01 and bend.share >= _SHARES[target][0] for bend in real)
@@ -232,6 +234,8 @@ def linearity(fit: Fit, rows: Rows, bends: list[Bend]) -> Finding:
         f"curve in {worst.along} would account for {formats.percent(min(worst.share, 1))} of what "
         "is now unexplained."
     )
+    if not serious and worst.share >= _SHARES[target][0]:
+        size += f" The evidence for it is modest ({formats.p_equals(worst.p_value)})."
     consequence = (
         f"For a tenth of the rows the fit is off by {miss} or more in "
         f"{'log-odds' if scale else fit.design.response.name}, so predictions are biased, and one "

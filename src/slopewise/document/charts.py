@@ -76,6 +76,10 @@ class Boxes:
 Mark = Points | Line | Band | Bars | Rule | Intervals | Boxes
 
 
+class DateLabel(str):
+    """The label of an axis whose values are days since 1970."""
+
+
 @dataclass(frozen=True)
 class Panel:
     marks: Sequence[Mark]

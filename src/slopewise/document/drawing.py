@@ -8,6 +8,7 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib import dates
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from rich.cells import cell_len, set_cell_size
@@ -18,6 +19,7 @@ from slopewise.document.charts import (
     Boxes,
     Chart,
     Colour,
+    DateLabel,
     Intervals,
     Line,
     Mark,
@@ -111,6 +113,15 @@ def _draw_mark(axes: Any, mark: Mark) -> Any:
             return axes.barh(at, third - first, 0.56, first, color=colour, alpha=0.3)
 
 
+def _mark_dates(axis: Any, most: int) -> None:
+    first, last = axis.get_view_interval()
+    counts_as_we_do = dates.get_epoch().startswith("1970-01-01T00:00")
+    if counts_as_we_do and first > -6e5 and last < 2e6:  # within its calendar
+        locator = dates.AutoDateLocator(minticks=2, maxticks=most)
+        axis.set_major_locator(locator)
+        axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+
+
 def _draw_panel(axes: Any, panel: Panel, width: float) -> None:
     drawn = [(_draw_mark(axes, mark), mark.label) for mark in panel.marks]
     letters = int(width * 11)
@@ -124,6 +135,8 @@ def _draw_panel(axes: Any, panel: Panel, width: float) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(max(3, int(width * 1.3)), steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.ticklabel_format(scilimits=(-4, 6))
+    if isinstance(panel.x_label, DateLabel):
+        _mark_dates(axes.xaxis, max(5, int(width * 1.4)))
     for axis in (axes.xaxis, axes.yaxis):
         axis.get_offset_text().set_fontsize(8)
     if panel.categories:

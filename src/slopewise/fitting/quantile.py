@@ -26,6 +26,7 @@ from slopewise.numerics.factorisation import column_dots, complement, orthonorma
 
 _NUDGE = 1e-6
 _DIRECT_ROWS = 3_000
+MANY_TIES = "lie exactly on the fit"
 
 
 def check_loss(residual: Array, weights: Array, tau: float) -> float:
@@ -155,6 +156,10 @@ class Quantile(IdentityLink):
         shifted[0] += mean - offset
 
         def fit_at(shifted: Array, loss: float) -> Fit:
+            # With tied responses a slope is often exactly 0, but for rounding.
+            sizes = np.abs(shifted) * basis.scale
+            noise = 1e-14 * (sizes.sum() + loss / design.n**0.5) if loss else 0.0
+            shifted = np.where(sizes < noise, 0.0, shifted)
             coefficients = shifted.copy()
             coefficients[0] += offset - basis.shift @ shifted
             df = design.n - basis.rank
@@ -198,6 +203,15 @@ class Quantile(IdentityLink):
             losses = [check_loss(r, weights, self.tau) for r in (residual, residual - move @ z)]
             if losses[1] <= losses[0] * (1 + 1e-12):
                 residual, shifted = residual - move @ z, shifted + basis.whitening @ move
+        on_fit = int(np.sum(np.abs(residual) <= 1e-10 * typical_size(residual)))
+        if not solution.exact_fit and on_fit - basis.rank > max(design.n / 4, 5):
+            notices.append(
+                Caution(
+                    f"{formats.percent(on_fit / design.n)} of the rows {MANY_TIES}, since many "
+                    "responses are tied. A quantile then moves in jumps, and its errors and tests "
+                    "are unreliable. Try another quantile, sw.ols, or sw.logit."
+                )
+            )
         fit = fit_at(shifted, max(check_loss(residual, weights, self.tau), 1e-300))
         return replace(fit, arrays=(z, residual)) if z.size <= CACHED_CELLS else fit
 

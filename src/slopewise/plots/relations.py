@@ -16,7 +16,7 @@ from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array
 from slopewise.numerics.grouping import split_by
 from slopewise.plots.residuals import prior_weights
-from slopewise.plots.shown import MOST_PANELS, Shown, as_axis, scatter, windows
+from slopewise.plots.shown import MOST_PANELS, Shown, scatter, windows
 from slopewise.sources.table import Request
 
 _MOST_LINES, _SPREAD_ROWS = 6, 20_000
@@ -61,7 +61,6 @@ def _line_panel(
 ) -> Panel:
     design = estimates.fit.design
     raw, (x, label, logged) = shown.rows.block[request], _model_axis(shown, request)
-    is_date = label != request[0]
     levels = design.levels(by) if by else [""]
     marks: list[Mark] = []
     for code, level in enumerate(levels):
@@ -72,7 +71,7 @@ def _line_panel(
             estimates, request, raw[own], {by: code} if by else {}
         )
         order = np.argsort(raw)
-        at = np.interp(grid, raw[order], x[order]) if logged else as_axis(grid, "", is_date)[0]
+        at = np.interp(grid, raw[order], x[order]) if logged else grid
         colour: int | str = code if by else "fit"
         marks += [_observed(shown, x, own, code if by else "data"), Band(at, low, high, colour)]
         marks.append(

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.document.charts import Line, Mark, Panel, Points
+from slopewise.document.charts import DateLabel, Line, Mark, Panel, Points
 from slopewise.document.summaries import box_plots
 from slopewise.fitting.fit import Fit
 from slopewise.fitting.rows import Rows
 from slopewise.numerics import Array
 from slopewise.numerics.grouping import split_by
 from slopewise.numerics.smoothing import smooth
-from slopewise.sources.columns import Numbers
 from slopewise.sources.table import Request
 
 MOST_POINTS, MOST_PANELS, _MOST_LEVELS = 3_000, 24, 20
@@ -47,11 +46,9 @@ class Shown:
         return Line(*smooth(x[own], y[own], None if weights is None else weights[own]), colour)
 
     def axis(self, request: Request) -> tuple[Array, str]:
-        """A numeric column's values and label, with dates as years."""
-        column = self.fit.design.encoding.columns[request]
-        return as_axis(
-            self.rows.block[request], request[0], isinstance(column, Numbers) and column.is_date
-        )
+        """A numeric column's values and label."""
+        is_date = getattr(self.fit.design.encoding.columns[request], "is_date", False)
+        return self.rows.block[request], DateLabel(request[0]) if is_date else request[0]
 
     def boxes(self, request: Request, y: Array, y_label: str) -> Panel:
         """Box plots of `y` for a factor's levels, or for the commonest of many."""
@@ -73,10 +70,6 @@ class Shown:
 def sample_words(fit: Fit, most: int) -> str:
     """The end of a caption, if the picture has only a sample of the rows."""
     return f" It shows a fixed random {most:,} of {fit.n:,} rows." * (fit.n > most)
-
-
-def as_axis(values: Array, name: str, is_date: bool) -> tuple[Array, str]:
-    return (1970 + values / 365.2425, f"{name} (year)") if is_date else (values, name)
 
 
 def windows(x: Array, weights: Array, values: Array, count: int) -> tuple[Array, Array, Array]:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from slopewise.document import formats
-from slopewise.errors import SlopewiseError
-from slopewise.inference.effects import average_changes
+from slopewise.errors import SlopewiseError, listing
+from slopewise.inference.effects import average_changes, reference_level
 from slopewise.inference.estimates import Estimates
 from slopewise.inference.response_mean import ResponseMean
 from slopewise.inference.scales import ResponseScale, response_scale
+from slopewise.numerics import Array
 from slopewise.numerics.factorisation import orthonormal
 from slopewise.report.comparisons import Comparison, Namer, comparisons
 
@@ -23,7 +24,7 @@ class Association:
     sentence: str
     strength: float  # the size of its t statistic
     clear: bool
-    is_interaction: bool = False
+    is_joint: bool = False  # a test of an interaction, or of all a factor's levels
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,8 @@ def _sentence(
     opening = comparison.subject
     if comparison.context:  # "for sex, male ..." runs on as "sex male ..."
         opening = f"{comparison.context}, {re.sub(r'^for (.*?), ', lambda m: m[1] + ' ', opening)}"
+    if abs(estimate) < 1e-12 * (high - low):  # rounding
+        estimate = 0.0
     verb = "leads to" if comparison.column in namer.study.assigned else "goes with"
     clause = (
         wording.clause(estimate, low, high, verb)
@@ -120,6 +123,8 @@ def _sentence(
     )
     if wording.varies:
         opening = f"averaged over these rows, {opening}"
+    elif comparison.averaged:
+        opening = f"averaged over {listing(map(namer.label, comparison.averaged))}, {opening}"
     return f"{opening[0].upper()}{opening[1:]} {clause}."
 
 
@@ -144,8 +149,32 @@ def _interactions(estimates: Estimates, namer: Namer) -> list[Association]:
             clear = bool(p_value < 1 - estimates.level)
             claim = f"association with {first} depends on {second} ({formats.p_equals(p_value)})"
             sentence = f"The {claim}." if clear else f"It is not clear whether the {claim}."
-            found.append(Association(term.name, sentence, 0.0, clear, is_interaction=True))
+            found.append(Association(term.name, sentence, 0.0, clear, is_joint=True))
     return found
+
+
+def _levels_differ(
+    namer: Namer, estimates: Estimates, own: Comparison, gaps: Array
+) -> list[Association]:
+    """Levels can differ from each other though none differs clearly from the reference."""
+    fit, request = estimates.fit, own.change.request
+    design, levels = fit.design, fit.design.levels(request)
+    terms = [term for term in design.formula.terms if own.column in term.columns]
+    columns = design.columns_of(terms)
+    if len(levels) < 3 or len(terms) > 1 or len(terms[0].columns) > 1 or fit.exact:
+        return []
+    if not len(columns) == len(gaps) == len(levels) - 1 or fit.basis.aliased[columns].any():
+        return []
+    p_value = estimates.wald(orthonormal(fit.directions[columns]), fit.effects).p_value
+    if not p_value < 1 - estimates.level:
+        return []
+    gaps = np.insert(gaps, reference_level(design, request), 0.0)
+    sentence = (
+        f"The levels of {namer.label(own.column)} do differ among themselves "
+        f"({formats.p_equals(p_value)}): {levels[int(gaps.argmax())]} is highest and "
+        f"{levels[int(gaps.argmin())]} lowest."
+    )
+    return [Association(own.column, sentence, 0.0, clear=True, is_joint=True)]
 
 
 def associations(estimates: Estimates, namer: Namer) -> list[Association]:
@@ -177,5 +206,7 @@ def associations(estimates: Estimates, namer: Namer) -> list[Association]:
                     "overstates."
                 )
             told.append(Association(column, text, float(strength[k]), bool(clear[k])))
+        if not clear[own].any():
+            told += _levels_differ(namer, estimates, wanted[own[0]], found.estimate[own])
     # On the response's own scale, any transform but the log makes every effect depend on the rest.
     return told + ([] if wording.varies else _interactions(estimates, namer))

@@ -62,6 +62,7 @@ class Comparison:
     change: Change
     subject: str  # such as 'each extra $10 of bill'
     context: str = ""  # such as 'where sex is male'
+    averaged: tuple[str, ...] = ()  # other columns that it depends on
 
     @property
     def column(self) -> str:
@@ -157,15 +158,19 @@ def _own_comparisons(namer: Namer, request: Request) -> Iterator[Comparison]:
             )
 
 
-def _moderator(design: Design, request: Request) -> Request | None:
-    """The predictor within whose values `request` is described, if they interact."""
+def _partners(design: Design, request: Request) -> list[Request]:
+    """The predictors that interact with it."""
     partners = {
         c
         for term in design.formula.terms
         if request[0] in term.columns and len(term.variables) > 1
         for c in term.columns
     }
-    others = [r for r in design.predictors if r[0] in partners - {request[0]}]
+    return [r for r in design.predictors if r[0] in partners - {request[0]}]
+
+
+def _moderator(design: Design, others: list[Request]) -> Request | None:
+    """The partner within whose values a predictor is described."""
     few = [r for r in others if is_numeric(design, r) or len(design.levels(r)) <= _MOST_CONTEXTS]
     return min(few, key=lambda r: is_numeric(design, r), default=None)
 
@@ -173,9 +178,11 @@ def _moderator(design: Design, request: Request) -> Request | None:
 def comparisons(namer: Namer) -> list[Comparison]:
     design, found = namer.design, []
     for request in design.predictors:
-        own, moderator = list(_own_comparisons(namer, request)), _moderator(design, request)
-        if moderator is None or len(own) > _MOST_CONTEXTS:
-            found += own
+        own, partners = list(_own_comparisons(namer, request)), _partners(design, request)
+        moderator = _moderator(design, partners) if len(own) <= _MOST_CONTEXTS else None
+        averaged = tuple(dict.fromkeys(r[0] for r in partners if r != moderator))
+        if moderator is None:
+            found += [replace(comparison, averaged=averaged) for comparison in own]
             continue
         seen = _values(design, moderator)
         settings = np.unique(seen).tolist()
@@ -189,6 +196,7 @@ def comparisons(namer: Namer) -> list[Comparison]:
                         replace(comparison.change, held={moderator: value}),
                         comparison.subject,
                         context,
+                        averaged,
                     )
                 )
     return found

@@ -46,8 +46,8 @@ _MOST_IN_ANSWER, _MOST_HISTOGRAMS, _MOST_IN_VIEW = 3, 24, 20
 def _answer(estimates: Estimates, namer: Namer, told: list[Association]) -> list[Block]:
     if not told:
         return [Paragraph(text, "lead") for text in words.intercept_sentences(estimates, namer)]
-    dependences = [one for one in told if one.is_interaction]
-    leading = told = [one for one in told if not one.is_interaction]
+    joint = [one for one in told if one.is_joint]
+    leading = told = [one for one in told if not one.is_joint]
     if len(told) > _MOST_IN_ANSWER:
         ranked = sorted(told, key=lambda one: -one.strength)
         ranked = [one for one in ranked if one.clear] or ranked[:1]
@@ -56,12 +56,12 @@ def _answer(estimates: Estimates, namer: Namer, told: list[Association]) -> list
             key=lambda one: sum(o.column == one.column and o.strength > one.strength for o in told)
         )
         leading = ranked[:_MOST_IN_ANSWER]
-    notes = words.association_notes(estimates, leading + dependences)
+    notes = words.association_notes(estimates, leading + joint)
     if len(leading) < len(told):
         opening = "These stand out most" if leading[0].clear else "No term stands out on its own"
         notes.insert(0, f"{opening}; the rest are under Coefficients.")
     return [
-        *(Paragraph(one.sentence, "lead") for one in leading + dependences),
+        *(Paragraph(one.sentence, "lead") for one in leading + joint),
         Paragraph(" ".join([*notes, words.fit_sentence(estimates, namer)])),
     ]
 
@@ -111,7 +111,7 @@ def _strongest(estimates: Estimates, most: int) -> Array:
 def _picture(estimates: Estimates, namer: Namer) -> list[Block]:
     chart = relations.fitted(estimates, least_squares_beside(estimates))
     panels = [
-        replace(p, x_label=namer.axis(p.x_label), y_label=namer.axis(p.y_label))
+        replace(p, x_label=type(p.x_label)(namer.axis(p.x_label)), y_label=namer.axis(p.y_label))
         for p in chart.panels
     ]
     blocks: list[Block] = [replace(chart, panels=panels)]
@@ -135,7 +135,7 @@ def _coefficients(estimates: Estimates, namer: Namer, told: list[Association]) -
     ]
     if many:
         blocks.append(Section("All coefficients", coefficient_tables(estimates), folded=True))
-    cut_short = sum(not one.is_interaction for one in told) > _MOST_IN_ANSWER
+    cut_short = sum(not one.is_joint for one in told) > _MOST_IN_ANSWER
     rest = [one.sentence for one in told] if cut_short else []
     sentences = [
         *rest,
@@ -319,7 +319,7 @@ def full_report(
             ],
         )
     )
-    blocks.append(Section("Methods", methods(inference, study, reps, output)))
+    blocks.append(Section("Methods", methods(estimates, inference, study, reps, output)))
     predictors = [namer.label(name) for name in fit.design.formula.predictors]
     by = (
         f" by {listing(predictors) if len(predictors) <= 3 else f'{len(predictors)} predictors'}"

@@ -108,8 +108,9 @@ def command(estimates: Estimates, study: Study, seed: int, reps: int | None, out
     )
 
 
-def methods(inference: Inference, study: Study, reps: int | None, output: str) -> list[Block]:
-    estimates = inference.estimates
+def methods(
+    estimates: Estimates, inference: Inference, study: Study, reps: int | None, output: str
+) -> list[Block]:
     fit, design = estimates.fit, estimates.fit.design
     how = {
         "mean": "least squares",

@@ -119,7 +119,9 @@ class Bootstrap(Result):
         if kind in ("t", "equal_t"):
             std_error, statistics = self._studentised()
             make = intervals.symmetric_t if kind == "t" else intervals.equal_tailed_t
-            return make(estimate, std_error[k], statistics[k, usable], level)
+            return intervals.opened(
+                make(estimate, std_error[k], statistics[k, usable], level), estimate, std_error[k]
+            )
         if kind == "inverted":
             return self._inverted(estimate, self.quantities.directions[k], 0.0, "two-sided", level)[
                 0
@@ -180,6 +182,14 @@ class Bootstrap(Result):
             one or self._interval(k, "percentile", level) or Interval()
             for k, one in enumerate(found)
         ]
+        endless = [n for n, r in zip(self.terms, rows) if np.isinf([r.conf_low, r.conf_high]).any()]
+        if endless and kind != "inverted":
+            notices.append(
+                Caution(
+                    f"The t interval of {listing(endless, most=4)} has no end, as too many "
+                    "resamples are fitted exactly. With so few rows, use the wild bootstrap."
+                )
+            )
         std_error, bias, reps = map(np.array, zip(*map(_moments, self.deviations)))
         records: dict[str, Any] = {
             "term": self.terms,

@@ -1,6 +1,6 @@
 """Bootstrap intervals and the p-values that go with them, for one quantity at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -50,6 +50,14 @@ def equal_tailed_t(estimate: float, std_error: float, statistics: Array, level: 
     return Interval(
         estimate - high * std_error, estimate - low * std_error, p_value, error * std_error
     )
+
+
+def opened(found: Interval, estimate: float, std_error: float) -> Interval:
+    """A resample that is fitted exactly has an infinite t, which rounding makes merely huge."""
+    for end, limit in ("conf_low", -np.inf), ("conf_high", np.inf):
+        if abs(getattr(found, end) - estimate) > 1e6 * std_error > 0:
+            found = replace(found, **{end: limit, "simulation_error": np.nan})
+    return found
 
 
 def basic(estimate: float, deviations: Array, level: float) -> Interval:

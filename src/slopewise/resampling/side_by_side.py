@@ -1,7 +1,7 @@
 """Theory and simulation for each term in one table, and whether they agree."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,8 @@ from slopewise.document.blocks import Block, Bullets, Callout, Column, Document,
 from slopewise.document.charts import Chart, Intervals, Panel, Rule
 from slopewise.errors import TooLarge, listing
 from slopewise.fitting.fit import Fit
+from slopewise.fitting.quantile import MANY_TIES
+from slopewise.inference.cases import by_case, case_notices
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array
 from slopewise.resampling.bootstrap import INTERVALS, Bootstrap, bootstrap
@@ -69,15 +71,21 @@ class Inference(Result):
                 2 / reps**0.5 if reps else 0
             )
 
+    def _split(self, methods: Iterable[str]) -> Array:
+        alpha = 1 - self.estimates.level
+        decisions = np.array([self.answers[method].decisions(alpha) for method in methods])
+        return (decisions.max(axis=0) == 1) & (decisions.min(axis=0) == -1)
+
     @property
     def conclusion_differs(self) -> Array:
         # A test that ignores stated clusters or time order is not valid, so it gets no vote.
         ignored = dependence(self.estimates.fit.design.specification) and self.headline == "robust"
-        voters = [
-            a for method, a in self.answers.items() if not (ignored and method == "classical")
-        ]
-        decisions = np.array([answer.decisions(1 - self.estimates.level) for answer in voters])
-        return (decisions.max(axis=0) == 1) & (decisions.min(axis=0) == -1)
+        return self._split(m for m in self.answers if not (ignored and m == "classical"))
+
+    @property
+    def _misled(self) -> str:
+        """The terms on which a classical test that has no vote concludes otherwise."""
+        return self._named(self._split(self.answers) & ~self.conclusion_differs)
 
     @property
     def differs(self) -> Array:
@@ -99,6 +107,8 @@ class Inference(Result):
                 f"dependence {'within clusters' if tied == 'cluster' else 'over time'}, or "
                 "unequal spread"
             )
+        if any(MANY_TIES in notice for notice in fit.notices):
+            return "that many responses are tied"
         if robust_estimates(self.estimates).coefficients.df[k] < min(10, fit.n / 5):
             return "that a few rows carry most of the information"
         if self._spread_differs("robust")[k]:
@@ -117,7 +127,15 @@ class Inference(Result):
             return self.verdict
         if changed := self._named(self.conclusion_differs):
             return f"For {changed}, some methods find a clear association and others do not."
-        if not (misjudged := self._named(self._spread_differs("robust"))):
+        if self._misled:
+            return (
+                f"Textbook formulas, which take the rows to be unrelated, would change the "
+                f"conclusion for {self._misled}. The intervals above are robust ones."
+            )
+        is_misjudged = self._spread_differs("robust")
+        if self.resampled:  # unless resampling points the other way
+            is_misjudged &= (self._ratio("robust") > 1) == (self._ratio("bootstrap") > 1)
+        if not (misjudged := self._named(is_misjudged)):
             return (
                 f"Resampling and theory differ on the uncertainty of {self._named(self.differs)}, "
                 "though no conclusion changes."
@@ -138,6 +156,11 @@ class Inference(Result):
         who = "Theory and simulation" if simulated else "The classical and robust formulas"
         if fit.exact:
             return "The fit is perfect, so there is no uncertainty for any method to measure."
+        if self.agree and self._misled:
+            return (
+                f"{who} nearly agree. For {self._misled}, only the classical test, which takes "
+                "the rows to be unrelated, concludes otherwise."
+            )
         if self.agree:
             return f"{who} agree, so the choice of method does not change the answer."
         ratios = self._ratio("bootstrap" if simulated else "robust")
@@ -156,11 +179,15 @@ class Inference(Result):
             self._named(self.conclusion_differs),
             formats.level(1 - self.estimates.level),
         )
-        sentences.append(
-            f"For {changed}, passing the {alpha} threshold depends on the method."
-            if changed
-            else f"No conclusion at the {alpha} level changes."
-        )
+        if changed:
+            sentences.append(f"For {changed}, passing the {alpha} threshold depends on the method.")
+        if self._misled:
+            sentences.append(
+                f"For {self._misled}, only the classical test, which takes the rows to be "
+                f"unrelated, concludes otherwise at the {alpha} level."
+            )
+        if not (changed or self._misled):
+            sentences.append(f"No conclusion at the {alpha} level changes.")
         robust = self.answers["robust"].label
         if self.headline == "robust":
             sentences.append(f"Report the robust results ({robust}), as fixed in advance.")
@@ -206,7 +233,9 @@ class Inference(Result):
                 ),
                 Column("method", found["method"], "text"),
                 Column(
-                    "std error", [e if own else None for e, own in zip(found["std_error"], tested)]
+                    "std error",
+                    [e if own else None for e, own in zip(found["std_error"], tested)],
+                    spare=True,
                 ),
                 Column(
                     f"{formats.level(self.estimates.level)} interval",
@@ -305,14 +334,15 @@ def _unless_too_large(notices: list[str]) -> Iterator[None]:
         notices.append(f"One method was left out. {error}")
 
 
-def side_by_side(estimates: Estimates, reps: int | None, seed: Any) -> Inference:
+def side_by_side(given: Estimates, reps: int | None, seed: Any) -> Inference:
     """Without `reps`, a large job gets fewer replicates, so that it takes seconds."""
+    estimates = by_case(given)
     fit, seed = estimates.fit, checked_seed(seed)
     answers = {
         "classical": _theory(estimates.using("classical")),
         "robust": _theory(robust_estimates(estimates)),
     }
-    notices, resampled = list[str](), None
+    notices, resampled = case_notices(given, estimates), None
     cost = fit.n * fit.traits.refit_cost
     if fit.traits.projects and fit.design.clusters:  # that bootstrap needs only each cluster's sums
         cost = min(cost, fit.design.clusters * fit.rank)
