@@ -110,6 +110,20 @@ def test_threads_get_equal_results_and_global_state_is_left_alone():
     assert state() == before
 
 
+def test_fits_on_other_threads_leave_blas_as_it_was_and_free_to_change():
+    def limits():
+        return {
+            p["num_threads"] for p in threadpoolctl.threadpool_info() if p["user_api"] == "blas"
+        }
+
+    data, before = table(100_000), limits()
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: sw.ols("y ~ x + w", data), range(20)))
+        assert limits() == before
+        with threadpoolctl.threadpool_limits(1):
+            assert limits() == {1}
+
+
 def test_pandas_arrow_and_dask_are_not_needed(tmp_path):
     script = (
         "import sys; sys.modules.update(pandas=None, pyarrow=None, dask=None);"

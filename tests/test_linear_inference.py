@@ -210,3 +210,62 @@ def test_from_statsmodels_takes_a_cluster_column_despite_dropped_rows(kind):
 def test_from_statsmodels_refuses_other_models():
     with pytest.raises(sw.SlopewiseError, match="Logit"):
         sw.from_statsmodels(smf.logit("yes ~ x", FRAME).fit(disp=False))
+
+
+def rejected(p_value, sets=150):
+    return np.mean([p_value(np.random.default_rng(seed)) < 0.05 for seed in range(sets)])
+
+
+@pytest.mark.parametrize("cluster", [None, "site"])
+def test_a_main_effect_inside_a_wide_interaction_is_not_found_in_noise(cluster):
+    def p_value(random):
+        x, y = random.normal(size=(2, 120))
+        data = {"x": x, "y": y, "g": np.arange(120) % 15, "site": random.integers(12, size=120)}
+        return sw.ols("y ~ x * C(g)", data, cluster=cluster).anova()["p_value"][0]
+
+    assert 0 < rejected(p_value) < 0.1
+
+
+def test_a_type_2_test_under_hc2_is_that_of_the_slope_without_the_interaction():
+    random = np.random.default_rng(0)
+    (x, y), g = random.normal(size=(2, 60)), np.arange(60) % 3
+    groups = np.eye(3)[g]
+    along = np.linalg.pinv(np.c_[x, groups])[0]
+    hat = (full := np.c_[groups * x[:, None], groups]) @ np.linalg.pinv(full)
+    variance = along**2 @ ((y - hat @ y) ** 2 / (1 - np.diag(hat)))
+    found = sw.ols("y ~ x * C(g)", {"x": x, "y": y, "g": g}).anova()["statistic"][0]
+    assert found == pytest.approx((along @ y) ** 2 / variance)
+
+
+def test_joint_tests_from_few_sums_keep_their_level():
+    def months(random):
+        data = {"y": random.normal(size=240), "month": np.arange(240) % 12}
+        return sw.ols("y ~ C(month)", data, time=np.arange(240)).anova()["p_value"][0]
+
+    def medians(random):
+        data = {"y": random.normal(size=300), "g": random.integers(6, size=300)}
+        return sw.lad("y ~ C(g)", data, cluster=np.arange(300) % 10).anova()["p_value"][0]
+
+    assert 0 < rejected(months) < 0.1
+    assert 0 < rejected(medians) < 0.1
+
+
+@pytest.mark.parametrize("rows_each", [1, 3])
+def test_default_hac_does_not_depend_on_the_coding(rows_each):
+    random = np.random.default_rng(0)
+    x, z, y = random.normal(size=(3, 90)).cumsum(axis=1)
+    data = {"x": x, "z": z, "y": y, "g": list("abc") * 30, "t": np.arange(90) // rows_each}
+    one, other = (
+        sw.ols(formula, data, time="t").test("x = 0").tidy().select("std_error", "p_value").row(0)
+        for formula in ("y ~ x + z + g", "y ~ C(g, ref='c') + I(5 * z + 100) + x")
+    )
+    assert one == pytest.approx(other, rel=1e-8)
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_fitted_row_with_its_own_level_is_no_extrapolation(weights):
+    x, y, w = np.random.default_rng(0).uniform(0.2, 3, size=(3, 40))
+    data = {"x": x, "y": y, "w": w, "g": ["lone", *"abc" * 13]}
+    model = sw.ols("y ~ x + g", data, weights=weights)
+    assert not model.predict()["extrapolated"].any()
+    assert model.predict({"x": x.max(), "g": "lone"})["extrapolated"].all()

@@ -2,16 +2,22 @@
 
 import multiprocessing
 import pickle
+import threading
+import time
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import threadpoolctl
 from calls import CALLS
 from made_up import table
+from matplotlib.figure import Figure
 
 import slopewise as sw
+from slopewise.document.drawing import _saving_lock, image
+from slopewise.numerics.parallel import serial_blas
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 STARTS = sorted({"fork", "spawn"} & set(multiprocessing.get_all_start_methods()))
@@ -108,3 +114,24 @@ def test_a_forked_process_refuses_to_stream(tmp_path):
         for data in sw.read(path, stream=True), pl.scan_parquet(path):
             with pytest.raises(sw.SlopewiseError, match='get_context."spawn"'):
                 pool.apply_async(fit, [data]).get(120)
+
+
+def blas_and_a_picture():
+    image(Figure(), "png")
+    return threadpoolctl.threadpool_info()
+
+
+@pytest.mark.skipif("fork" not in STARTS, reason="There is no fork here.")
+def test_a_fork_inherits_no_lock_or_limit_from_another_thread():
+    expected, inside = blas_and_a_picture(), threading.Event()
+
+    def busy():
+        with serial_blas, _saving_lock:
+            inside.set()
+            time.sleep(0.2)
+
+    (thread := threading.Thread(target=busy)).start()
+    inside.wait()
+    with serial_blas, multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(blas_and_a_picture).get(60) == expected
+    thread.join()

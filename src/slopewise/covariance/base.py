@@ -41,6 +41,18 @@ class FixedDf:
         return self.df
 
 
+@dataclass(frozen=True)
+class WishartDf(FixedDf):
+    """For a covariance that rests on few sums, whose noise inflates a joint test."""
+
+    sums: float  # their degrees of freedom; what `value` lacks of them is an error of scale
+
+    def joint(self, sets: Sequence[Array]) -> list[tuple[float, float]]:
+        found = [hotelling(len(d), len(d) * (len(d) + 1) / self.sums) for d in sets]
+        of_scale = max(1 / self.value - 1 / self.sums, 0)
+        return [(factor, df / (1 + max(df, 0) * of_scale)) for factor, df in found]
+
+
 @dataclass(frozen=True, eq=False)
 class Covariance:
     name: str

@@ -6,7 +6,7 @@ they scale each row by its whole weight, of which the fit's rows carry only the 
 
 import numpy as np
 
-from slopewise.covariance.base import Covariance, FixedDf, Reference
+from slopewise.covariance.base import Covariance, FixedDf, Reference, WishartDf
 from slopewise.covariance.rowwise import exact_borrowing
 from slopewise.covariance.satterthwaite import Satterthwaite
 from slopewise.design.blocks import Role
@@ -109,7 +109,7 @@ def quantile_covariance(fit: Fit, name: str) -> Covariance:
     meat = tau * (1 - tau) * spread
     if name == "CR1":
         meat = _clustered_meat(fit, z * (weights * signs(residual, tau)))
-        reference = FixedDf(fit.design.clusters - 1)
+        reference = WishartDf(fit.design.clusters - 1, fit.design.clusters - 1)
         label += f", {fit.design.clusters:,} clusters of {fit.design.specification.cluster}"
     elif name == "robust" and fit.n <= _DIFFERENCE_ROWS:
         reference = Satterthwaite(fit, exact_borrowing(fit)[0])

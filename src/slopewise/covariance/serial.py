@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slopewise.covariance.base import Covariance, FixedDf
+from slopewise.covariance.base import Covariance, FixedDf, WishartDf
 from slopewise.covariance.rowwise import exact_borrowing
 from slopewise.design.blocks import Block, Role
 from slopewise.errors import Caution, SlopewiseError, quoted, whole_number
 from slopewise.fitting.fit import Fit
 from slopewise.numerics import Array
-from slopewise.numerics.factorisation import dots, row_dots
+from slopewise.numerics.distributions import ratio
+from slopewise.numerics.factorisation import column_dots, dots
 from slopewise.numerics.memory import require_memory
 from slopewise.numerics.parallel import add, map_ordered, merge_all, spans
 
@@ -80,6 +81,23 @@ def _bartlett(scores: Array, lags: int) -> Array:
     return merge_all(add, map_ordered(windows_ending, parts)) / (lags + 1)
 
 
+def _persistence(scores: Array) -> tuple[Array, Array]:
+    """Axes that owe nothing to how the terms were coded, and the scores' AR(1) along each.
+
+    Such axes find spread even in noise, so values that chance could have parted are pooled.
+    """
+    (rank, count), earlier = scores.shape, scores[:, :-1]
+    lagged = dots(earlier, scores[:, 1:])
+    products, axes = np.linalg.eigh((lagged + lagged.T) / 2)
+    squares = column_dots(axes, dots(earlier, earlier) @ axes)
+    varies = squares > 1e-12 * squares.max()
+    own = np.where(varies, ratio(products, squares), 0.0)
+    alike = np.exp(-np.square(own[:, None] - own) * count / rank) * varies
+    pooled = np.where(varies, ratio(alike @ products, alike @ squares), 0.0)
+    pooled += (1 + 3 * pooled) / count  # Kendall's correction for its bias
+    return axes, np.clip(pooled, -0.9, min(0.97, 1 - 2 / count))
+
+
 def newey_west(fit: Fit, lags: int | None) -> Covariance:
     """With `lags`, R's `NeweyWest(prewhite = FALSE)`; without, a version made for coverage.
 
@@ -107,17 +125,17 @@ def newey_west(fit: Fit, lags: int | None) -> Covariance:
         )
 
     # Filter out first-order dependence, which a short kernel would miss, and put it back after.
+    axes, persistence = _persistence(scores)
+    scores = axes.T @ scores
     earlier, later = scores[:, :-1], scores[:, 1:]
-    persistence = row_dots(earlier, later) / np.maximum(row_dots(earlier, earlier), 1e-300)
-    persistence += (1 + 3 * persistence) / count  # Kendall's correction for its bias
-    persistence = np.clip(persistence, -0.9, min(0.97, 1 - 2 / count))
     chosen = min(math.ceil(0.75 * math.sqrt(count)), count - 2)
-    gain = 1 / (1 - persistence)
-    matrix = _bartlett(later - persistence[:, None] * earlier, chosen) * np.outer(gain, gain)
+    back = axes / (1 - persistence)
+    matrix = back @ _bartlett(later - persistence[:, None] * earlier, chosen) @ back.T
     matrix *= fit.n / fit.df_residual * count / (count - 1) / (1 - (chosen + 1) / count)
     # The kernel's equivalent degrees of freedom, and the error of the estimated persistence.
-    slowest = float(persistence.max())
-    df = 1 / ((chosen + 1) / (1.5 * count) + max(2 * slowest / (1 - slowest), 0) / count)
+    of_kernel, slowest = 1.5 * count / (chosen + 1), float(persistence.max())
+    df = 1 / (1 / of_kernel + max(2 * slowest / (1 - slowest), 0) / count)
     label = f"HAC (prewhitened Newey-West), {chosen} lags {order}"
     matrix += borrowing.matrix(fit.dispersion)
-    return Covariance("HAC", label, matrix, FixedDf(max(df, 2.0)), notices, borrowing=borrowing)
+    reference = WishartDf(max(df, 2.0), of_kernel)
+    return Covariance("HAC", label, matrix, reference, notices, borrowing=borrowing)

@@ -2,7 +2,6 @@
 
 import io
 import math
-import threading
 import warnings
 from typing import Any
 
@@ -28,6 +27,7 @@ from slopewise.document.charts import (
     Rule,
 )
 from slopewise.errors import SlopewiseError, printable
+from slopewise.numerics.parallel import fork_safe_lock
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _SERIES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#333333")
@@ -40,7 +40,7 @@ _ROLES = {
 }
 _LITERAL = {"parse_math": False, "usetex": False}
 _SAVING: Any = {"svg.fonttype": "none", "svg.hashsalt": "slopewise", "pdf.fonttype": 42}
-_saving_lock = threading.Lock()
+_saving_lock = fork_safe_lock()
 
 
 def _colour(colour: Colour) -> str:

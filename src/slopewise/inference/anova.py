@@ -23,6 +23,9 @@ from slopewise.numerics.distributions import ratio
 from slopewise.result import Result
 from slopewise.sources.frames import Library, Records
 
+# R's car weighs the levels of an interaction by their estimated covariance. That favours levels
+# whose variance came out small, and can reject a quarter of true nulls; with clusters, nearly all.
+_AS_IN_CAR = ("classical", "HC0", "HC1", "HC3", "HC4")
 _TITLES = {
     "1": "each term after those before it (type 1)",
     "2": "each term after all others that do not contain it (type 2)",
@@ -124,7 +127,10 @@ def _directions(estimates: Estimates, term: Term, kind: str) -> tuple[Array, Arr
     whole, part = (
         fit.basis.lost_without(fit.design.columns_of(t)) for t in ([term, *aside], aside)
     )
-    return _beyond(whole, part), _beyond(whole, part, estimates.covariance.matrix)
+    summed, covariance = _beyond(whole, part), estimates.covariance
+    if covariance.name not in _AS_IN_CAR:
+        return summed, summed
+    return summed, _beyond(whole, part, covariance.matrix)
 
 
 def _gain(fit: Fit, term: Term, kind: str, summed: Array, deviance: Callable[..., float]) -> float:

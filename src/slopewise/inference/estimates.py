@@ -93,8 +93,8 @@ class JointTest:
 
 
 UNTESTABLE = (
-    "too few rows or clusters inform some of its coefficients for a robust joint test. "
-    "Merge rare levels, or test fewer coefficients"
+    "too few rows, clusters or times inform some of its coefficients for a robust joint "
+    "test. Merge rare levels, or test fewer coefficients"
 )
 
 

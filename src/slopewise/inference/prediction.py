@@ -1,6 +1,6 @@
 """Predictions for new rows, with a flag for extrapolation."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,20 +26,34 @@ from slopewise.sources.scan import scan_of
 from slopewise.sources.table import Request, Table
 
 
-def _farthest(fit: Fit) -> float:
-    """The largest squared distance of a fitted row from the centre, in the design's own metric.
+@dataclass(frozen=True)
+class _Reach:
+    """Squared distances of the fitted rows from the centre, in the design's own metric."""
 
-    Rows with a level of their own are passed over: they would excuse every other combination.
-    """
+    farthest: float
+    # Rows with a level of their own stand apart: they would excuse every other combination.
+    lone: Array = field(default_factory=lambda: np.zeros(0))
 
-    def step(rows: Rows) -> float:
-        z = fit.basis.whitening.T @ fit.design.matrix(rows.block, fit.basis.shift)
-        return float(column_dots(z, z)[rows.leverage < FULL_LEVERAGE].max(initial=0))
+    def __add__(self, other: "_Reach") -> "_Reach":
+        return _Reach(max(self.farthest, other.farthest), np.union1d(self.lone, other.lone))
 
-    is_plain = fit.rows_of(fit.design.head(1)).root is None  # then that distance is the leverage
-    if is_plain and (most := float(fit.extremes()[1].values[0])) < FULL_LEVERAGE:
-        return most
-    return fit.memo.of("farthest", lambda: fit.fold(step, max))
+    @classmethod
+    def of(cls, fit: Fit) -> "_Reach":
+        def step(rows: Rows) -> _Reach:
+            z = fit.basis.whitening.T @ fit.design.matrix(rows.block, fit.basis.shift)
+            distance, lone = column_dots(z, z), rows.leverage >= FULL_LEVERAGE
+            return cls(float(distance[~lone].max(initial=0)), np.unique(distance[lone]))
+
+        is_plain = fit.rows_of(fit.design.head(1)).root is None  # then distance is leverage
+        if is_plain and (most := float(fit.extremes()[1].values[0])) < FULL_LEVERAGE:
+            return cls(most)
+        return fit.memo.of("reach", lambda: fit.fold(step))
+
+    def is_passed_by(self, distance: Array) -> Array:
+        far = distance > self.farthest * (1 + 1e-6)
+        below, above = (np.searchsorted(self.lone, distance[far] * (1 + e)) for e in (-1e-6, 1e-6))
+        far[np.flatnonzero(far)] = below == above
+        return far
 
 
 def _new_weights(name: str | None, new: Table) -> Array:
@@ -75,7 +89,7 @@ class Predictor:
     columns: list[str]  # of the new data
     weights: str | None
     ranges: dict[Request, Tally]
-    farthest: float
+    reach: _Reach
     spread: VarianceFunction | None
     averaged: ResponseMean | None
     df: Df | None
@@ -101,7 +115,7 @@ class Predictor:
             columns,
             weights,
             {r: design.tally(r) for r in design.predictors if not design.levels(r)},
-            _farthest(fit) if len(design.predictors) > 1 else np.inf,
+            _Reach.of(fit) if len(design.predictors) > 1 else _Reach(np.inf),
             variance_function(fit, trust=spread_trust(fit))
             if individual and not estimates.is_classical
             else None,
@@ -151,7 +165,7 @@ class Predictor:
             found[:, block[Role.POSITION]] = values
         extrapolated = np.zeros(new.size, bool)
         extrapolated[whole[Role.POSITION]], reasons = self._outside_ranges(whole)
-        far = (found[3] > self.farthest * (1 + 1e-6)) & ~np.isclose(found[3], 1, rtol=1e-6)
+        far = self.reach.is_passed_by(found[3])
         if (far & ~extrapolated).any():
             reasons.append("the combination of values is unlike any fitted row")
         extrapolated |= far

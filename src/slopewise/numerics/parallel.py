@@ -6,7 +6,7 @@ import itertools
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -38,29 +38,51 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+def fork_safe_lock() -> "threading.Lock":
+    """A fork waits for it, since no thread of the child would release it."""
+    lock = threading.Lock()
+    if hasattr(os, "register_at_fork"):
+        release = lock.release
+        os.register_at_fork(before=lock.acquire, after_in_parent=release, after_in_child=release)
+    return lock
+
+
 class _SerialBlas:
     """Holds BLAS to one thread while any caller is inside, then restores the user's setting."""
 
     def __init__(self) -> None:
-        self.reset()
+        self._lock, self._callers = fork_safe_lock(), 0
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.reset)
-
-    def reset(self) -> None:
-        self._lock = threading.Lock()
-        self._callers = 0
+            os.register_at_fork(after_in_child=lambda: self._leave(self._callers))
 
     def __enter__(self) -> None:
         with self._lock:
             if self._callers == 0:
-                self._limit = _blas().limit(limits=1)
+                self._limit = _blas().limit()  # it only notes the user's setting
+                try:
+                    for library in _blas().lib_controllers:
+                        library.set_num_threads(1)
+                    self._let_go()
+                except KeyboardInterrupt:
+                    self._limit.restore_original_limits()
+                    raise
             self._callers += 1
 
     def __exit__(self, *details: object) -> None:
+        self._leave(1)
+
+    def _leave(self, callers: int) -> None:
         with self._lock:
-            self._callers -= 1
-            if self._callers == 0:
+            if 0 < self._callers <= callers:
                 self._limit.restore_original_limits()
+                self._let_go()
+            self._callers = max(self._callers - callers, 0)
+
+    @staticmethod
+    def _let_go() -> None:
+        """threadpoolctl ignores other threads until the one that set a limit ends a with block."""
+        with _blas().select(user_api=[]).limit():
+            pass
 
 
 serial_blas = _SerialBlas()
@@ -130,12 +152,18 @@ class Memo(dict[Any, Any]):
         return self[key]
 
 
+def ending(items: Iterable[Any]) -> contextlib.AbstractContextManager[Any]:
+    """An error's traceback would keep a generator, and the threads behind it, waiting."""
+    return contextlib.closing(items) if isinstance(items, Generator) else contextlib.nullcontext()
+
+
 def merge_all(merge: Callable[[Out, Out], Out], parts: Iterable[Out | None]) -> Any:
     """Merge the results in order. None stands for no rows."""
     total = None
-    for part in parts:
-        if part is not None:
-            total = part if total is None else merge(total, part)
+    with ending(parts):
+        for part in parts:
+            if part is not None:
+                total = part if total is None else merge(total, part)
     return total
 
 

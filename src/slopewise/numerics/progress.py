@@ -2,10 +2,11 @@
 
 import contextlib
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
+
+from slopewise.numerics.parallel import fork_safe_lock
 
 _QUIET_SECONDS = 1.0
 
@@ -14,7 +15,7 @@ class _Display:
     """A terminal holds one live display, so runs that overlap share it, a line each."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self._bars: Any = None
 
     @contextlib.contextmanager

@@ -11,7 +11,7 @@ from slopewise.errors import SlopewiseError, whole_number
 from slopewise.fitting.fit import Fit
 from slopewise.fitting.rows import Rows
 from slopewise.numerics import STREAM_BLOCK, Array
-from slopewise.numerics.parallel import map_ordered, spans
+from slopewise.numerics.parallel import ending, map_ordered, spans
 from slopewise.numerics.progress import progress
 
 DEFAULT_REPS = 9_999
@@ -133,7 +133,7 @@ def run(
         lambda part: work(np.arange(part.start, part.stop)), parts
     )
     out = np.empty(0)
-    with progress(label, reps) as update:
+    with progress(label, reps) as update, ending(results):
         for result, part in zip(results, parts):
             if part.start == 0:
                 out = np.empty((*result.shape[:-1], reps))

@@ -16,7 +16,7 @@ import polars as pl
 from slopewise.errors import Unreadable, listing, quoted
 from slopewise.numerics import Array
 from slopewise.numerics.memory import require_memory, stated_limit
-from slopewise.numerics.parallel import add, map_ordered, read_ahead
+from slopewise.numerics.parallel import add, ending, map_ordered, read_ahead
 from slopewise.numerics.progress import progress
 from slopewise.sources.forks import require_polars, with_polars
 from slopewise.sources.frames import Records, joined, stored, to_frame
@@ -257,9 +257,9 @@ class Passes:
         ahead, start = read_ahead(loaded), 0
         with (
             progress("Reading rows", count) as update,
-            _ending(loaders),
-            _ending(loaded),
-            _ending(ahead),
+            ending(loaders),
+            ending(loaded),
+            ending(ahead),
         ):
             for piece in ahead:
                 found.append(self.verified(Extent.of(piece, not source.watches_files), piece))
@@ -311,11 +311,6 @@ class Passes:
 
         numbers = np.searchsorted(self.measured().starts, positions, "right") - 1
         return joined(self.fold(pick, only=set(numbers.tolist()) or [0]))
-
-
-def _ending(items: Iterable[Any]) -> contextlib.AbstractContextManager[Any]:
-    """An error's traceback would keep a generator, and the threads behind it, waiting."""
-    return contextlib.closing(items) if isinstance(items, Generator) else contextlib.nullcontext()
 
 
 def _rows(frame: Any, rows: Array) -> Any:
