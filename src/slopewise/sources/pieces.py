@@ -146,7 +146,8 @@ class Source(ABC):
         def batches(
             names: list[str] | None, condition: Any, most: int | None, _: int | None
         ) -> Iterator[pl.DataFrame]:
-            for piece in passes.pieces():
+            # Polars may drop this on any thread, and one that reads ahead cannot wait for itself.
+            for piece in passes.pieces(early=False):
                 frame = to_frame(step(piece), "polars").slice(0, most)
                 most = None if most is None else most - frame.height
                 frame = frame if condition is None else frame.filter(condition)
@@ -245,7 +246,9 @@ class Passes:
         require_polars("Reading data in pieces")
         return self.source.fold(self, work, merge, only)
 
-    def pieces(self, only: Collection[int] | None = None) -> Generator[Piece, None, None]:
+    def pieces(
+        self, only: Collection[int] | None = None, *, early: bool = True
+    ) -> Generator[Piece, None, None]:
         """The pieces in order, on this machine."""
         source, known, starts, found = self.source, self.extents, self.starts, list[Extent]()
         loaders = source.loaders(self.names)
@@ -254,7 +257,7 @@ class Passes:
         wanted = (pair for pair in numbered if only is None or pair[0] in only)
         apply = map_ordered if source.has_light_pieces else map
         loaded = apply(lambda pair: replace(pair[1](), number=pair[0]), wanted)
-        ahead, start = read_ahead(loaded), 0
+        ahead, start = read_ahead(loaded) if early else loaded, 0
         with (
             progress("Reading rows", count) as update,
             ending(loaders),
