@@ -3,12 +3,13 @@
 import contextlib
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from test_contract import CALLS
 
 import slopewise as sw
 from slopewise.diagnostics.findings import Study
+from slopewise.diagnostics.linearity import bend_features
 from slopewise.document import terminal
 from slopewise.report.full import full_report
 from slopewise.result import Result
@@ -45,6 +46,8 @@ def odd_models(draw):
         "weights": random.lognormal(size=n),
         "time": np.arange(n),
     }
+    if draw(st.booleans()):
+        roles["weights"] = np.ceil(roles["weights"])
     role = draw(st.sampled_from([None, None, "cluster", "weights", *["time"] * (name != "lad")]))
     options = {role: roles[role]} if role else {}
     return name, f"y ~ {draw(st.sampled_from(RIGHT_SIDES))}", data, options
@@ -69,6 +72,12 @@ def shown(call, model):
 
 @settings(max_examples=settings().max_examples // 2)
 @given(odd_models())
+@example(("ols", "y ~ 0 + x", {"x": np.ones(3), "y": [0.6, 0.1, -0.5]}, {"cluster": [1, 2, 0]}))
 def test_every_analysis(case):
     for attempt in attempts(*case):
         assert attempt()
+
+
+def test_knots_that_rounding_joins_still_give_a_curve():
+    x = np.r_[-1e9, -1e9, 1 + np.arange(12) * 1e-12]
+    assert np.isfinite(bend_features(x, 5)).all()

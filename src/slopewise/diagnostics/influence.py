@@ -150,7 +150,8 @@ class Influence(Result):
         pulls = np.nan_to_num(deletion_measures(fit, self._at(rows)))
         pulls = pulls[-len(fit.slopes) :]
         line = pulls[np.abs(pulls).max(axis=1).argmax()]
-        return rows[line * line[np.abs(line).argmax()] > 0.4 * np.square(line).max()]
+        strongest = line[np.abs(line).argmax()]
+        return rows[line * np.sign(strongest) > 0.4 * abs(strongest)]
 
     @_once
     def trials(self) -> list[WithAndWithout]:

@@ -42,7 +42,7 @@ def bend_features(x: Array, knot_count: int) -> Array:
     knots = np.quantile(x, shares)
     if len(np.unique(knots)) < knot_count:
         knots = np.quantile(distinct, shares)
-    x, knots = (x - knots[0]) / np.ptp(knots), (knots - knots[0]) / np.ptp(knots)
+    x, knots = (x - knots[0]) / np.ptp(knots), np.unique((knots - knots[0]) / np.ptp(knots))
     cubes = np.maximum(np.minimum(x, 1) - knots[:-1, None], 0) ** 3 + 3 * (
         1 - knots[:-1, None]
     ) ** 2 * np.maximum(x - 1, 0)

@@ -132,8 +132,9 @@ class Scores:
         if 0 in others:
             x -= fit.basis.shift[:, None]
         root, residual = fit.estimator.scores_without(fit, kept.tolist())
+        spread = x[kept].std(axis=1, keepdims=True)
         return cls(
-            x[kept] / x[kept].std(axis=1, keepdims=True).clip(1e-300),
+            x[kept] / np.where(spread > 0, spread, 1.0),
             orthonormal(x[others] * root),
             residual,
             root,
