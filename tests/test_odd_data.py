@@ -3,6 +3,7 @@
 import contextlib
 
 import numpy as np
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from test_contract import CALLS
@@ -72,6 +73,14 @@ def shown(call, model):
 
 @settings(max_examples=settings().max_examples // 2)
 @given(odd_models())
+@example(
+    (
+        "ols",
+        "y ~ 0 + x",
+        {"x": [1, 1, 0, 1, 0, 1, 0, 1, 0], "y": [0, 0, 1.05, 0, 0, 0, 0, 0, 1.03]},
+        {},
+    )
+)
 @example(("ols", "y ~ 0 + x", {"x": np.ones(3), "y": [0.6, 0.1, -0.5]}, {"cluster": [1, 2, 0]}))
 def test_every_analysis(case):
     for attempt in attempts(*case):
@@ -81,3 +90,11 @@ def test_every_analysis(case):
 def test_knots_that_rounding_joins_still_give_a_curve():
     x = np.r_[-1e9, -1e9, 1 + np.arange(12) * 1e-12]
     assert np.isfinite(bend_features(x, 5)).all()
+
+
+@pytest.mark.parametrize("n", [9, 120])
+def test_a_fit_that_is_perfect_but_for_its_outliers_can_be_checked(n):
+    x, y = np.zeros((2, n))
+    x[[3, 7, 8]], y[[2, 8]] = [0.01, 0.94, 0.22], 1
+    g = np.resize(list("abcababaa"), n)
+    assert "influence" in sw.ols("y ~ x + g", {"x": x, "y": y, "g": g}).check().serious

@@ -129,8 +129,10 @@ class Satterthwaite:
         z, along, total = rows.z, directions @ rows.z / np.sqrt(rows.slack), 0.0
         for part in spans(self.fit.n, 256):
             later = slice(part.start, None)
-            terms = (z[:, part].T @ z[:, later]) * (along[:, part].T @ along[:, later])
-            total += 2 * float(np.square(np.triu(terms, 1)).sum())
+            terms = z[:, part].T @ z[:, later]
+            terms *= along[:, part].T @ along[:, later]
+            terms[:, : len(terms)] = np.triu(terms[:, : len(terms)], 1)
+            total += 2 * float(np.vdot(terms, terms))
         return total
 
     def _cross_sums(self, weigh: Weigh, own: Array, bound: Array) -> Array:
@@ -154,7 +156,7 @@ class Satterthwaite:
 
         def step(rows: Rows) -> tuple[Array, Array, Array]:
             w, along = weigh(rows, which), rows.along(probes)
-            images = np.array([rows.images(w, line) for line in along])
+            images = np.stack([rows.images(w, line) for line in along])
             w *= w
             return images, along**2 @ w.T, w @ rows.leverage**2
 

@@ -181,7 +181,8 @@ def check(given: Estimates, study: Study) -> Checks:
         bent = found["linearity"].verdict == "serious"
         errors = _error_findings(estimates, rows, bends, bent)
         trial = influence.group
-        if trial and found["influence"].verdict == "serious" and fit.n >= 100:
+        is_swayed = found["influence"].verdict == "serious"
+        if trial and is_swayed and fit.n >= 100 and not trial.after.fit.exact:
             # A few wild rows distort every residual, so see what is left without them.
             rest = spread_sample(trial.after.fit)
             without = _error_findings(trial.after, rest, find_bends(trial.after.fit, rest), bent)

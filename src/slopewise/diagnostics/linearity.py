@@ -79,7 +79,7 @@ class _Probe:
         strength, axes = np.linalg.eigh(left @ left.T)
         basis = (axes[:, strength > 1e-12] / np.sqrt(strength[strength > 1e-12])).T @ left
         size, df = len(basis), len(self.residual) - len(self.z) - len(basis)
-        if not size or df < 3:
+        if not size or df < 3 or self.fit.exact or not self.residual.any():
             return None
         effects = basis @ self.residual
         gain, rest = float(effects @ effects), self.residual - effects @ basis

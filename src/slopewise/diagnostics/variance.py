@@ -73,11 +73,11 @@ def equal_variance(
         if any(measure.p_value < 0.01 for measure in measures[:-1]):
             size += " The usual tests also react to a curve, a few rows or a slight change."
         return Finding("equal_variance", verdict, size, measures=measures)
-    # Ties can leave a quantile fit with classical errors of 0.
-    in_table = estimates.covariance.name in ("HC2", "robust") and not bent
-    if in_table := in_table and estimates.using("classical").covariance.matrix.any():
-        own = estimates.coefficients.take(fit.slopes)
-        ratios = own.std_error / estimates.using("classical").coefficients.std_error[fit.slopes]
+    if in_table := estimates.covariance.name in ("HC2", "robust") and not bent:
+        own, classical = estimates.coefficients.take(fit.slopes), estimates.using("classical")
+        ratios = ratio(own.std_error, classical.coefficients.std_error[fit.slopes])
+        in_table = bool(np.all((ratios > 0) & (ratios < np.inf)))  # ties can make an error 0
+    if in_table:
         worst = int((np.abs(np.log(ratios)) * np.where(own.df >= 10, 1, 0.01)).argmax())
         off = float(ratios[worst])
     name = fit.design.names[fit.slopes[worst]]
