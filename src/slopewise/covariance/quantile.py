@@ -56,7 +56,7 @@ def _kernel_densities(residual: Array, tau: float) -> Array:
     if spread <= 1e-9 * typical_size(residual):  # most rows lie on the line
         spread = np.abs(residual).mean() + 1e-100
     width = (normal_quantile(tau + width) - normal_quantile(tau - width)) * spread
-    return _density(np.clip(residual / width, -30, 30)) / width
+    return _density(np.clip(residual / width, -15, 15)) / width
 
 
 def _difference_densities(z: Array, residual: Array, weights: Array, tau: float) -> Array:

@@ -204,7 +204,7 @@ class NullImposed:
         )
 
     def statistics(self, gap: float) -> Array:
-        d, (n0, n1, q00, q01, q11) = gap * self.gap_scale, self.forms
+        d, (n0, n1, q00, q01, q11) = min(max(gap, -1e100), 1e100) * self.gap_scale, self.forms
         return ratio(n0 + d * n1, np.sqrt(np.maximum(q00 + d * (2 * q01 + d * q11), 0)))
 
     def p_value(self, gap: float, alternative: str = "two-sided") -> float:
