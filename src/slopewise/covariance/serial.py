@@ -87,9 +87,9 @@ def _persistence(scores: Array) -> tuple[Array, Array]:
     Such axes find spread even in noise, so values that chance could have parted are pooled.
     """
     (rank, count), earlier = scores.shape, scores[:, :-1]
-    lagged = dots(earlier, scores[:, 1:])
+    lagged = earlier @ scores[:, 1:].T
     products, axes = np.linalg.eigh((lagged + lagged.T) / 2)
-    squares = column_dots(axes, dots(earlier, earlier) @ axes)
+    squares = column_dots(axes, earlier @ earlier.T @ axes)
     varies = squares > 1e-12 * squares.max()
     own = np.where(varies, ratio(products, squares), 0.0)
     alike = np.exp(-np.square(own[:, None] - own) * count / rank) * varies
@@ -126,11 +126,11 @@ def newey_west(fit: Fit, lags: int | None) -> Covariance:
 
     # Filter out first-order dependence, which a short kernel would miss, and put it back after.
     axes, persistence = _persistence(scores)
-    scores = axes.T @ scores
-    earlier, later = scores[:, :-1], scores[:, 1:]
+    filtered = (axes * -persistence) @ axes.T @ scores[:, :-1]
+    filtered += scores[:, 1:]
     chosen = min(math.ceil(0.75 * math.sqrt(count)), count - 2)
-    back = axes / (1 - persistence)
-    matrix = back @ _bartlett(later - persistence[:, None] * earlier, chosen) @ back.T
+    back = axes / (1 - persistence) @ axes.T
+    matrix = back @ _bartlett(filtered, chosen) @ back
     matrix *= fit.n / fit.df_residual * count / (count - 1) / (1 - (chosen + 1) / count)
     # The kernel's equivalent degrees of freedom, and the error of the estimated persistence.
     of_kernel, slowest = 1.5 * count / (chosen + 1), float(persistence.max())
