@@ -269,3 +269,13 @@ def test_a_fitted_row_with_its_own_level_is_no_extrapolation(weights):
     model = sw.ols("y ~ x + g", data, weights=weights)
     assert not model.predict()["extrapolated"].any()
     assert model.predict({"x": x.max(), "g": "lone"})["extrapolated"].all()
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_periods_with_their_own_terms_borrow_the_pooled_variance(streamed, in_pieces):
+    x, y = np.random.default_rng(1).normal(size=(2, 600))
+    data = {"x": x, "y": y, "t": np.arange(600) % 20}
+    model = sw.ols("y ~ C(t) + x", in_pieces(data, 200) if streamed else data, time="t")
+    classical = model.with_se("classical").tidy()["std_error"].to_numpy()
+    assert model.tidy()["std_error"].to_numpy()[:20] == pytest.approx(classical[:20], rel=0.02)
+    assert any("single periods of t" in notice for notice in model.notices)

@@ -187,3 +187,12 @@ def test_wald_intervals_of_a_firth_fit_need_no_profiles(monkeypatch):
     found = model.tidy(interval="wald")
     margin = (found["conf_high"] - found["estimate"]) / found["std_error"]
     assert margin.to_list() == pytest.approx([1.959964] * 2)
+
+
+def test_the_cases_of_a_counted_row_are_told_apart(tmp_path):
+    counts = [40, 10, 30, 20, 20, 30, 10, 40, 14, 3]
+    model = sw.logit("y ~ x", {"x": np.repeat([0, 1, 2, 3, 8], 2), "y": [0, 1] * 5}, weights=counts)
+    text = model.report(tmp_path / "r.md", reps=99, seed=1).read_text()
+    assert "8 (case" in text
+    assert "8, 8" not in text
+    assert "check() measures single cases" in " ".join(str(model.influence()).split())

@@ -135,3 +135,30 @@ def test_of_equally_good_fits_the_lowest_is_chosen_in_any_order():
         order = np.random.default_rng(seed).permutation(8)
         found = sw.lad("y ~ g", {"y": y[order], "g": g[order]}).params
         assert list(found.values()) == pytest.approx([2, 18])
+
+
+@pytest.mark.parametrize("size", [1e12, 1e15, 1e30])
+def test_the_size_of_a_wild_response_changes_nothing(size):
+    x = np.arange(101.0)
+    y = 0.001 * (x + np.random.default_rng(0).normal(size=101))
+    mild, wild = (sw.lad("y ~ x", {"x": x, "y": np.where(x == 50, v, y)}) for v in (10, size))
+    for column in "estimate", "std_error":
+        assert_close(wild.tidy()[column], mild.tidy()[column], 1e-7)
+    assert wild.notices == mild.notices
+    assert wild.glance()["loss"][0] == pytest.approx(size / 2)
+
+
+def test_a_huge_response_on_the_line_is_not_pulled_in():
+    x = np.r_[np.arange(30.0), 1e9]
+    y = 2 * x + np.random.default_rng(0).normal(size=31)
+    assert sw.lad("y ~ x", {"x": x, "y": y}).params["x"] == pytest.approx(2)
+
+
+def test_few_clusters_keep_a_test_between_them_near_its_level():
+    site = np.arange(240) % 12
+
+    def p_value(random):
+        y = random.normal(size=240) + 0.7 * random.normal(size=12)[site]
+        return sw.lad("y ~ C(k)", {"y": y, "k": site % 4}, cluster=site).anova()["p_value"][0]
+
+    assert 0 < np.mean([p_value(np.random.default_rng(k)) < 0.05 for k in range(150)]) < 0.1

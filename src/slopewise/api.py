@@ -123,8 +123,8 @@ def lad(
 ) -> Model:
     """Fit the median, or another `quantile`, by least absolute deviations.
 
-    `se` is "robust" (the default), "kernel", "nid" or "classical", and "CR1" with clusters.
-    Other options are those of `ols`.
+    `se` is "robust" (the default), "kernel", "nid" or "classical"; with clusters, "CR2" (the
+    default) or "CR1". Other options are those of `ols`.
     """
     design = design_of(formula, _on_sheet(data, sheet), weights=weights, cluster=cluster)
     return fit_design("lad", design, se=se, level=level, quantile=quantile)

@@ -4,15 +4,20 @@
 they scale each row by its whole weight, of which the fit's rows carry only the root.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from slopewise.covariance.base import Covariance, FixedDf, Reference, WishartDf
+from slopewise.covariance.clustered import clustered
 from slopewise.covariance.rowwise import exact_borrowing
 from slopewise.covariance.satterthwaite import Satterthwaite
 from slopewise.design.blocks import Role
 from slopewise.errors import SlopewiseError, quoted
+from slopewise.fitting.common import root_weights
 from slopewise.fitting.fit import Fit
-from slopewise.fitting.quantile import minimise, problem, signs, typical_size
+from slopewise.fitting.least_squares import LeastSquares
+from slopewise.fitting.quantile import minimise, problem, signs, typical_size, wild_size
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import normal_quantile
 
@@ -78,6 +83,21 @@ def _clustered_meat(fit: Fit, scores: Array) -> Array:
     return sums @ sums.T * count / (count - 1) * (fit.n - 1) / fit.df_residual
 
 
+def _of_signs(fit: Fit, scores: Array) -> Covariance:
+    """CR2 of least squares on the scores, in the fit's own basis. They are its residuals."""
+    nothing = np.zeros_like(fit.coefficients)
+    as_least_squares = replace(
+        fit,
+        design=fit.design.with_response(scores),
+        estimator=LeastSquares(),
+        shifted_coefficients=nothing,
+        offset=0.0,
+        dispersion=float(np.mean((scores * root_weights(fit.design)) ** 2)),
+        arrays=None,
+    )
+    return clustered(as_least_squares, "CR2")
+
+
 def _curvature(
     name: str, z: Array, residual: Array, weights: Array, tau: float
 ) -> tuple[Array, str]:
@@ -99,7 +119,8 @@ def quantile_covariance(fit: Fit, name: str) -> Covariance:
     tau = fit.estimator.tau
     assert tau is not None
     z, residual, weights = problem(fit)
-    weighted = fit.design.specification.weights
+    far = wild_size(fit.design)[1] * weights
+    residual, weighted = np.clip(residual, -far, far), fit.design.specification.weights
     spread = (z * weights**2) @ z.T if weighted else np.eye(fit.rank)
     reference: Reference = FixedDf(fit.df_residual)
     if name == "classical":
@@ -107,7 +128,12 @@ def quantile_covariance(fit: Fit, name: str) -> Covariance:
         return Covariance(name, "classical", variance * np.linalg.inv(spread), reference)
     curvature, label = _curvature(name, z, residual, weights, tau)
     meat = tau * (1 - tau) * spread
-    if name == "CR1":
+    notices: tuple[str, ...] = ()
+    if name == "CR2":
+        of_signs = _of_signs(fit, signs(residual, tau))
+        meat, reference, notices = of_signs.matrix, of_signs.reference, of_signs.notices
+        label += f", {of_signs.label}"
+    elif name == "CR1":
         meat = _clustered_meat(fit, z * (weights * signs(residual, tau)))
         reference = WishartDf(fit.design.clusters - 1, fit.design.clusters - 1)
         label += f", {fit.design.clusters:,} clusters of {fit.design.specification.cluster}"
@@ -115,4 +141,4 @@ def quantile_covariance(fit: Fit, name: str) -> Covariance:
         reference = Satterthwaite(fit, exact_borrowing(fit)[0])
         label += " with Bell-McCaffrey df"
     bread = np.linalg.pinv(curvature, hermitian=True, rcond=0)
-    return Covariance(name, label, bread @ meat @ bread, reference)
+    return Covariance(name, label, bread @ meat @ bread, reference, notices)

@@ -1,13 +1,15 @@
 """Newey and West's covariance, for errors that are correlated over time."""
 
+import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from slopewise.covariance.base import Covariance, FixedDf, WishartDf
-from slopewise.covariance.rowwise import exact_borrowing
-from slopewise.design.blocks import Block, Role
+from slopewise.covariance.base import Borrowing, Covariance, FixedDf, WishartDf
+from slopewise.covariance.clustered import clustered
+from slopewise.covariance.rowwise import exact_borrowing, halves_suffice
+from slopewise.design.blocks import Block, Role, Values
 from slopewise.errors import Caution, SlopewiseError, quoted, whole_number
 from slopewise.fitting.fit import Fit
 from slopewise.numerics import Array
@@ -63,6 +65,29 @@ class Periods:
         return np.ascontiguousarray(fit.scores_by(self.count, self).T)
 
 
+def _as_clusters(times: Array, values: Values) -> Values:
+    return {**values, Role.CLUSTER: np.searchsorted(times, values[Role.TIME])}
+
+
+def _borrowing(fit: Fit, periods: Periods) -> tuple[Borrowing, tuple[str, ...]]:
+    """Residuals sum to zero in a period with a term of its own, as they do in such a cluster."""
+    if periods.times is None or len(periods) == fit.n or halves_suffice(fit, periods):
+        return exact_borrowing(fit)
+    design = fit.design.edited(functools.partial(_as_clusters, periods.times))
+    specification = replace(design.specification, cluster=design.specification.time)
+    design = replace(design, specification=specification, clusters=len(periods))
+    borrowing = clustered(replace(fit, design=design), "CR1").borrowing
+    assert borrowing
+    if not len(borrowing.rows):
+        return borrowing, ()
+    notice = Caution(
+        f"{borrowing.terms(fit)} rest on single periods of {specification.time}, where no residual "
+        "shows the variance. They use the pooled variance of rows there, so their intervals ignore "
+        "whatever a period's rows share."
+    )
+    return borrowing, (notice,)
+
+
 def _bartlett(scores: Array, lags: int) -> Array:
     """The triangular kernel is the mean square of moving sums, so any lag costs the same."""
 
@@ -106,7 +131,7 @@ def newey_west(fit: Fit, lags: int | None) -> Covariance:
     periods = Periods.of(fit)
     scores, count = periods.scores(fit), len(periods)
     order = f"in order of {fit.design.specification.time}"
-    borrowing, notices = exact_borrowing(fit)
+    borrowing, notices = _borrowing(fit, periods)
     if fit.n >= 2 * count:
         notices += (
             Caution(

@@ -27,6 +27,7 @@ from slopewise.errors import attempt, counted, listing, rows_named
 from slopewise.fitting.fit import Fit
 from slopewise.fitting.least_squares import LeastSquares
 from slopewise.fitting.rows import Rows
+from slopewise.inference.cases import has_counts, told_apart
 from slopewise.inference.estimates import Estimates
 from slopewise.numerics import Array
 from slopewise.numerics.parallel import Memo
@@ -94,13 +95,18 @@ class Influence(Result):
             "Every row was measured. Groups of outliers were judged against a fit to a fixed "
             f"random sample of {CLOUD_ROWS:,} rows."
         )
+        if has_counts(self.estimates):
+            return (
+                "Each row is measured with all the cases that it counts, so a large count makes it "
+                "stand out. check() measures single cases.",
+            )
         return (sampled,) * (self.fit.traits.has_errors and self.fit.n > CLOUD_ROWS)
 
     def _at(self, rows: Array) -> Rows:
         return self.fit.rows_of(self.fit.design.take(rows))
 
     def _names(self, rows: Array) -> list[Any]:
-        return row_names(self.fit.design, rows, self.label)
+        return told_apart(self.fit.design, rows, row_names(self.fit.design, rows, self.label))
 
     def _columns(self, rows: Rows, names: Array) -> dict[str, Any]:
         fit = self.fit

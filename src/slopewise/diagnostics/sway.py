@@ -31,7 +31,7 @@ def sway(influence: Influence) -> Finding:
     code = (
         "m.influence()"
         if len(trial.rows) > 12
-        else f"m.with_and_without({row_names(fit.design, trial.rows, None)!r})"
+        else f"m.with_and_without({list(dict.fromkeys(row_names(fit.design, trial.rows, None)))!r})"
     )
     remedy = "Check those rows for errors; if they are right, keep them and report both fits:"
     consequence = f"That is a move of {moved} of the refit's standard errors. {sparse}".strip()

@@ -114,6 +114,13 @@ def problem(fit: Fit) -> tuple[Array, Array, Array]:
     return *fit.whole(), root_weights(fit.design)
 
 
+def wild_size(design: Design) -> tuple[float, float]:
+    """The response's middle, and a distance from it so great that only the side matters."""
+    y = design.whole(Role.RESPONSE)[:: 1 + design.n // 1000]
+    gaps = np.abs(y - (middle := float(np.median(y))))
+    return middle, 1e6 * float(np.median(gaps[gaps > 0])) if gaps.any() else np.inf
+
+
 def _null_loss(design: Design, tau: float) -> float:
     y = design.whole(Role.RESPONSE)
     weights = design.whole(Role.WEIGHTS) if design.specification.weights else None
@@ -132,7 +139,7 @@ class Quantile(IdentityLink):
     traits: ClassVar = Traits(
         "lad",
         "quantile",
-        ("robust", "classical", "kernel", "nid", "CR1"),
+        ("robust", "classical", "kernel", "nid", "CR2", "CR1"),
         ("pairs", "cluster"),
         projects=False,
         has_errors=True,
@@ -148,6 +155,20 @@ class Quantile(IdentityLink):
     def solve(self, design: Design) -> Fit:
         way_out = "Fit a random sample of the rows, or use sw.ols, which can stream them."
         design.hold("An exact quantile fit", way_out, 2 * len(design.names) + 6)
+        numeric_response(design)
+        y, (middle, far) = design.whole(Role.RESPONSE), wild_size(design)
+        if (wild := np.abs(y - middle) > far).any():
+            # Pulled in, they cost the others no digits, and give the same fit if it stays near.
+            tamed = self._solve(design.with_response(np.clip(y, middle - far, middle + far)))
+            fit = replace(tamed, design=design, arrays=None)
+            linear = fit.gather(1, lambda rows: [rows.linear])[0]
+            if not tamed.exact and np.abs(linear[wild] - middle).max() < far / 2:
+                loss, null = check_loss(*problem(fit)[1:], self.tau), _null_loss(design, self.tau)
+                dispersion = (2 * loss / fit.df_residual) ** 2
+                return replace(fit, deviance=loss, null_deviance=null, dispersion=dispersion)
+        return self._solve(design)
+
+    def _solve(self, design: Design) -> Fit:
         notices = numeric_response(design)
         solution, mean = project(design, refine=False)
         basis, shifted = solution.basis, solution.shifted_coefficients.copy()
@@ -207,7 +228,7 @@ class Quantile(IdentityLink):
         if not solution.exact_fit and on_fit - basis.rank > max(design.n / 4, 5):
             notices.append(
                 Caution(
-                    f"{formats.percent(on_fit / design.n)} of the rows {MANY_TIES}, since many "
+                    f"{formats.percent(on_fit / design.n)} of the rows {MANY_TIES}, as when many "
                     "responses are tied. A quantile then moves in jumps, and its errors and tests "
                     "are unreliable. Try another quantile, sw.ols, or sw.logit."
                 )

@@ -1,10 +1,12 @@
 """A logistic fit's whole weights count cases, so checks and resampling need a row for each case."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from slopewise.design.blocks import Block, Role
+from slopewise.design.design import Design
 from slopewise.design.stores import Held
 from slopewise.fitting.common import weight_sums
 from slopewise.fitting.fit import Fit
@@ -29,7 +31,7 @@ class _Repeated(Table):
         return self.original.column(name, use).take(self.positions)
 
 
-def _has_counts(estimates: Estimates) -> bool:
+def has_counts(estimates: Estimates) -> bool:
     """To ask for an HC error is to say that each row is one unit, whatever its weight."""
 
     def fractions(block: Block) -> int:
@@ -70,10 +72,19 @@ def _fit_to_cases(fit: Fit) -> Fit:
 
 def by_case(estimates: Estimates) -> Estimates:
     """The same model with each row repeated by its count, if it has counts."""
-    if not _has_counts(estimates):
+    if not has_counts(estimates):
         return estimates
     fit = estimates.fit
     return estimates.refitted(fit.memo.of("cases", lambda: _fit_to_cases(fit)))
+
+
+def told_apart(design: Design, rows: Array, names: list[Any]) -> list[Any]:
+    """The names of some rows, with each case of a counted row numbered."""
+    if not isinstance(table := design.table, _Repeated):
+        return names
+    cases = design.positions(rows)
+    numbers = cases - np.searchsorted(table.positions, table.positions[cases]) + 1
+    return [f"{name} (case {number})" for name, number in zip(names, numbers.tolist())]
 
 
 def case_notices(given: Estimates, used: Estimates) -> list[str]:

@@ -108,7 +108,7 @@ class Inference(Result):
                 "unequal spread"
             )
         if any(MANY_TIES in notice for notice in fit.notices):
-            return "that many responses are tied"
+            return f"that many rows {MANY_TIES}"
         if robust_estimates(self.estimates).coefficients.df[k] < min(10, fit.n / 5):
             return "that a few rows carry most of the information"
         if self._spread_differs("robust")[k]:
