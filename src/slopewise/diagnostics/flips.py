@@ -110,9 +110,8 @@ def find_flips(estimates: Estimates, columns: Array) -> list[Flip]:
 
     tightening = np.zeros(len(columns))
     if not estimates.is_classical:
-        tightening = margins / (
-            2 * fit.fold(lambda rows: np.square(pulls(rows)).sum(axis=1)) + 1e-300
-        )
+        variances = fit.fold(lambda rows: np.square(pulls(rows)).sum(axis=1))
+        tightening = margins / np.where(variances > 0, 2 * variances, np.inf)
 
     def strongest(rows: Rows) -> tuple[Largest, ...]:
         pull = pulls(rows) * toward_zero[:, None]
