@@ -162,3 +162,13 @@ def test_few_clusters_keep_a_test_between_them_near_its_level():
         return sw.lad("y ~ C(k)", {"y": y, "k": site % 4}, cluster=site).anova()["p_value"][0]
 
     assert 0 < np.mean([p_value(np.random.default_rng(k)) < 0.05 for k in range(150)]) < 0.1
+
+
+def test_a_group_on_a_far_larger_scale_keeps_its_own_error():
+    large = np.arange(300) % 3 == 0
+    noise = np.random.default_rng(0).normal(size=300)
+    errors = [
+        sw.lad("y ~ g", {"y": noise * np.where(large, 1, small) + 3 * large, "g": large}).vcov()
+        for small in (1e-4, 1e-8)
+    ]
+    assert errors[1][1, 1] == pytest.approx(errors[0][1, 1], rel=1e-3)

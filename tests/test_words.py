@@ -273,3 +273,10 @@ def test_a_t_interval_from_exact_resamples_has_no_end():
     with pytest.warns(sw.SlopewiseWarning, match="has no end"):
         assert found.tidy()["conf_high"].to_list() == [np.inf] * 3
     assert sw.ols("y ~ g", data).inference(reps=999, seed=1).plot().axes
+
+
+def test_one_term_is_never_called_too_many():
+    y = np.sin(np.arange(400) / 21) + 0.1 * np.random.default_rng(3).normal(size=400)
+    model = sw.ols("y ~ t", {"y": y, "t": np.arange(400)}, time="t")
+    assert model.tidy()["p_value"][1] > 0.05 > model.with_se("classical").tidy()["p_value"][1]
+    assert "little power" not in str(model)

@@ -17,7 +17,7 @@ from slopewise.errors import SlopewiseError, quoted
 from slopewise.fitting.common import root_weights
 from slopewise.fitting.fit import Fit
 from slopewise.fitting.least_squares import LeastSquares
-from slopewise.fitting.quantile import minimise, problem, signs, typical_size, wild_size
+from slopewise.fitting.quantile import minimise, problem, signs, tame_distance, typical_size
 from slopewise.numerics import Array
 from slopewise.numerics.distributions import normal_quantile
 
@@ -119,7 +119,7 @@ def quantile_covariance(fit: Fit, name: str) -> Covariance:
     tau = fit.estimator.tau
     assert tau is not None
     z, residual, weights = problem(fit)
-    far = wild_size(fit.design)[1] * weights
+    far = tame_distance(fit) * weights
     residual, weighted = np.clip(residual, -far, far), fit.design.specification.weights
     spread = (z * weights**2) @ z.T if weighted else np.eye(fit.rank)
     reference: Reference = FixedDf(fit.df_residual)

@@ -114,11 +114,20 @@ def problem(fit: Fit) -> tuple[Array, Array, Array]:
     return *fit.whole(), root_weights(fit.design)
 
 
-def wild_size(design: Design) -> tuple[float, float]:
+def _wild_size(design: Design) -> tuple[float, float]:
     """The response's middle, and a distance from it so great that only the side matters."""
     y = design.whole(Role.RESPONSE)[:: 1 + design.n // 1000]
     gaps = np.abs(y - (middle := float(np.median(y))))
     return middle, 1e6 * float(np.median(gaps[gaps > 0])) if gaps.any() else np.inf
+
+
+def tame_distance(fit: Fit) -> float:
+    """How far residuals may be pulled in: not at all if the fit itself goes out that far."""
+    middle, far = _wild_size(fit.design)
+    if not (wild := np.abs(fit.design.whole(Role.RESPONSE) - middle) > far).any():
+        return np.inf
+    linear = fit.gather(1, lambda rows: [rows.linear])[0]
+    return far if np.abs(linear[wild] - middle).max() < far / 2 else np.inf
 
 
 def _null_loss(design: Design, tau: float) -> float:
@@ -156,13 +165,12 @@ class Quantile(IdentityLink):
         way_out = "Fit a random sample of the rows, or use sw.ols, which can stream them."
         design.hold("An exact quantile fit", way_out, 2 * len(design.names) + 6)
         numeric_response(design)
-        y, (middle, far) = design.whole(Role.RESPONSE), wild_size(design)
-        if (wild := np.abs(y - middle) > far).any():
+        y, (middle, far) = design.whole(Role.RESPONSE), _wild_size(design)
+        if np.abs(y - middle).max() > far:
             # Pulled in, they cost the others no digits, and give the same fit if it stays near.
             tamed = self._solve(design.with_response(np.clip(y, middle - far, middle + far)))
             fit = replace(tamed, design=design, arrays=None)
-            linear = fit.gather(1, lambda rows: [rows.linear])[0]
-            if not tamed.exact and np.abs(linear[wild] - middle).max() < far / 2:
+            if not tamed.exact and tame_distance(fit) < np.inf:
                 loss, null = check_loss(*problem(fit)[1:], self.tau), _null_loss(design, self.tau)
                 dispersion = (2 * loss / fit.df_residual) ** 2
                 return replace(fit, deviance=loss, null_deviance=null, dispersion=dispersion)

@@ -91,6 +91,7 @@ def overall_is_weak(estimates: Estimates) -> bool:
     """Whether the overall test fails only because its own degrees of freedom have collapsed."""
     test, alpha = estimates.overall, 1 - estimates.level
     collapsed = test.df_denominator < min(10, estimates.fit.df_residual / 2)
+    collapsed = collapsed and estimates.fit.df_model > 1
     return bool(collapsed and test.p_value >= alpha > estimates.using("classical").overall.p_value)
 
 
